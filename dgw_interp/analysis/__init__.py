@@ -1,0 +1,1 @@
+"""A subject and a split go in; a result that holds its numbers comes out."""

@@ -1,0 +1,1 @@
+"""Our checkpoint format, and import of the DGW authors' files."""

@@ -1,0 +1,67 @@
+"""What a command hands back, and how it is printed."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from dgw_interp.files import to_json
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A command's outcome: `results` and `files` for `--json`, `shown` for people."""
+
+    results: Sequence[dict[str, Any]]
+    files: Sequence[Path] = ()
+    shown: Sequence[RenderableType] = field(default_factory=list)
+    exit_code: int = 0
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A console that reads no markup, so users' text stays text."""
+    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not made.is_terminal:
+        made.width = max(made.width, 160)
+    return made
+
+
+def text(value: object) -> Text:
+    """Any value as literal text, with control characters made visible."""
+    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda c: repr(c[0])[1:-1], str(value)))
+
+
+def percent(rate: float | None) -> str:
+    """A fraction as a percentage without its sign, or a dash."""
+    return "-" if rate is None or rate != rate else f"{100 * rate:.1f}"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> Table:
+    """A table whose first column names each row."""
+    made = Table(title=text(title) or None, title_justify="left", box=box.SIMPLE_HEAD)
+    for position, name in enumerate(header):
+        made.add_column(text(name), justify="right" if position else "left", overflow="fold")
+    for row in rows:
+        made.add_row(*map(text, row))
+    return made
+
+
+def show(reply: Reply, *, as_json: bool) -> None:
+    """Print a reply on standard output."""
+    out = console()
+    if as_json:
+        out.file.write(to_json({"results": reply.results, "files": reply.files}))
+        return
+    for item in reply.shown:
+        if isinstance(item, str):
+            out.print(text(item), soft_wrap=True)
+        else:
+            out.print(item)
+    for path in reply.files:
+        out.print(text(f"Wrote {path}"), soft_wrap=True)

@@ -1,0 +1,1 @@
+"""Frozen settings and the papers' presets. Nothing here imports torch."""

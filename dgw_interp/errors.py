@@ -1,0 +1,27 @@
+"""The error and the warning that users see."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+
+
+class DGWError(ValueError):
+    """Input that cannot be used. The message names the cause and the remedy."""
+
+
+class DGWWarning(UserWarning):
+    """The work went on, but its result may not mean what it seems to."""
+
+
+def warn(message: str) -> None:
+    """Raise a `DGWWarning`."""
+    warnings.warn(message, DGWWarning, stacklevel=3)
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> DGWError:
+    """The error for a misspelt name, with the nearest right ones."""
+    names = list(known)
+    near = difflib.get_close_matches(name[:200], names, n=3, cutoff=0.6)
+    hint = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
+    listing = ", ".join(names[:24]) + (", ..." if len(names) > 24 else "")
+    return DGWError(f"Unknown {kind} {name[:200]!r}.{hint} Choose from: {listing}.")

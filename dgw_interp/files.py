@@ -1,0 +1,67 @@
+"""Writing files so that a crash or a full disk never leaves half of one."""
+
+import json
+import math
+import os
+import re
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from dgw_interp.errors import DGWError
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` only if the block ends without an error."""
+    scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    except OSError as error:
+        raise DGWError(
+            f"Cannot write {path}: {error.strerror or error}. Any earlier file there is unchanged. "
+            "Free some disk space or choose another place with --out."
+        ) from error
+    finally:
+        with suppress(OSError):
+            scratch.unlink()
+
+
+def write(path: Path, content: str | bytes) -> Path:
+    """Write bytes, or text as UTF-8, atomically."""
+    with atomic(path) as scratch:
+        scratch.write_bytes(
+            content.encode(errors="replace") if isinstance(content, str) else content
+        )
+    return path
+
+
+def plain(value: Any) -> Any:
+    """Nested data as JSON types. Arrays become lists; NaN and infinity become None."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return str(value) if isinstance(value, Path) else value
+
+
+def to_json(value: Any) -> str:
+    """Strict JSON, with lists of numbers kept on one line."""
+    text = json.dumps(plain(value), indent=1, allow_nan=False)
+    numbers = re.compile(r"\[\n((?: *(?:[-+.\deE]+|null),?\n)+) *\]")
+    return numbers.sub(lambda found: f"[{' '.join(found[1].split())}]", text) + "\n"
+
+
+def safe_name(text: str) -> str:
+    """`text` as part of a file name that every system accepts."""
+    return re.sub(r"[^\w.+-]+", "-", text).strip("-.")[:120] or "unnamed"

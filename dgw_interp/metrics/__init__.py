@@ -1,0 +1,1 @@
+"""Arrays go in; numbers come out."""

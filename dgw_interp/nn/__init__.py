@@ -1,0 +1,1 @@
+"""Encoders, workspaces and losses."""

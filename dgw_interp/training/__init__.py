@@ -1,0 +1,1 @@
+"""The one training loop, which never asks which method it runs."""
