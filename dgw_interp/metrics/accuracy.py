@@ -1,0 +1,51 @@
+"""Accuracy, overall and by group."""
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+Codes = Int[np.ndarray, " image"]
+
+
+def group_table(
+    predictions: Codes, labels: Codes, bias: Codes | None
+) -> tuple[Int[np.ndarray, "group 2"], Int[np.ndarray, " group"], Float[np.ndarray, " group"]]:
+    """Each (class, bias value) pair that occurs, its size and its accuracy.
+
+    Without bias labels, every image counts as having bias value 0.
+    """
+    labels = np.asarray(labels, dtype=np.int64)
+    bias = np.zeros_like(labels) if bias is None else np.asarray(bias, dtype=np.int64)
+    width = int(bias.max(initial=0)) + 1
+    codes, member, sizes = np.unique(labels * width + bias, return_inverse=True, return_counts=True)
+    right = np.bincount(member, np.asarray(predictions) == labels, len(codes))
+    return np.column_stack(np.divmod(codes, width)), sizes, right / sizes
+
+
+def group_accuracies(
+    predictions: Codes,
+    labels: Codes,
+    bias: Codes | None = None,
+    conflicting: Bool[np.ndarray, " image"] | None = None,
+) -> dict[str, float | None]:
+    """Five accuracies as fractions, each None where no image or no bias label defines it.
+
+    A group is a (class, bias value) pair with at least one image.
+    """
+    right = np.asarray(predictions) == np.asarray(labels)
+    aligned = against = groups = np.empty(0)
+    if conflicting is not None:
+        conflicting = np.asarray(conflicting, dtype=bool)
+        aligned, against = right[~conflicting], right[conflicting]
+    if bias is not None:
+        groups = group_table(predictions, labels, bias)[2]
+    return {
+        "accuracy": _mean(right),
+        "aligned_accuracy": _mean(aligned),
+        "conflicting_accuracy": _mean(against),
+        "group_mean_accuracy": _mean(groups),
+        "worst_group_accuracy": float(groups.min()) if len(groups) else None,
+    }
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return float(values.mean()) if len(values) else None
