@@ -1,1 +1,7 @@
 """Images, labels and planted biases."""
+
+from dgw_interp.data.loading import dataset, load_dataset
+from dgw_interp.data.sets import Dataset
+from dgw_interp.data.split import Split
+
+__all__ = ["Dataset", "Split", "dataset", "load_dataset"]
