@@ -1,0 +1,141 @@
+"""The flags that every analysis shares, and the models and images that they name."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter
+
+from dgw_interp.cli.data_options import DataOptions
+from dgw_interp.config.data import DataRecipe
+from dgw_interp.errors import DGWError
+from dgw_interp.files import safe_name
+
+if TYPE_CHECKING:
+    from dgw_interp.analysis.result import Result
+    from dgw_interp.data import Dataset, Split
+    from dgw_interp.subject.base import Subject
+
+_SEVERAL = Parameter(consume_multiple=True)
+Format = Literal["png", "pdf", "svg"]
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class AnalysisOptions:
+    """Which models, which images, and where the figures go."""
+
+    ckpt: Annotated[tuple[Path, ...], _SEVERAL] = ()
+    """One or more checkpoints. Each finds its own data unless --data is given."""
+    model: Annotated[tuple[str, ...], _SEVERAL] = ()
+    """One or more of file.py:function, where the function returns your own module."""
+    data: DataOptions = field(default_factory=DataOptions)
+    split: str = "test"
+    """train, validation or test."""
+    limit: int | None = None
+    """Use at most this many images, drawn at random."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:N or mps."""
+    seed: int = 0
+    """Seeds every random choice of the analysis."""
+    out: Path = Path("dgw-out")
+    """The folder for figures and their numbers."""
+    format: Annotated[tuple[Format, ...], _SEVERAL] = ("png",)
+    """One or more figure formats."""
+    path: Literal["direct", "workspace"] | None = None
+    """Whether DGW predicts without its workspaces or through them. By default, as it was tested."""
+
+    def save(self, results: Iterable["Result"]) -> list[Path]:
+        """Write the results' figures and numbers into `out`."""
+        return [path for result in results for path in result.save(self.out, self.format)]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One model with the images to analyse it on."""
+
+    subject: "Subject"
+    dataset: "Dataset"
+    split: "Split"
+    """Limited, and with labels numbered as the subject's logits are. For another split of
+    `dataset`, call `subject.fit.fit`."""
+
+
+def open_cases(options: AnalysisOptions, *, same_data: bool = False) -> list[Case]:
+    """Load each checkpoint, then each --model, and the data of each; shared data loads once.
+
+    A --model without --data uses the first checkpoint's data. With `same_data`, all do.
+    """
+    _check(options)
+    from dgw_interp.data import load_dataset
+    from dgw_interp.subject.fit import fit
+
+    subjects = _subjects(options)
+    recipes = [subject.record.data if subject.record else None for subject in subjects]
+    loaded: dict[DataRecipe, tuple[Dataset, Split]] = {}
+    cases = []
+    for subject, own in zip(subjects, recipes, strict=True):
+        recipe = options.data.recipe(recipes[0] if same_data else own or recipes[0]).resolved()
+        if recipe not in loaded:
+            dataset = load_dataset(recipe)
+            loaded[recipe] = (
+                dataset,
+                dataset.split(options.split).sample(options.limit, options.seed),
+            )
+        dataset, split = loaded[recipe]
+        cases.append(Case(subject, dataset, fit(subject, split, dataset)))
+    return cases
+
+
+def _check(options: AnalysisOptions) -> None:
+    if not options.ckpt and not options.model:
+        raise DGWError("No model was named. Pass --ckpt FILE, or --model file.py:function.")
+    if options.limit is not None and options.limit < 1:
+        raise DGWError(f"--limit must be at least 1, not {options.limit}.")
+    if not 0 <= options.seed < 2**32:
+        raise DGWError(f"--seed must lie within the limits of 0 and {2**32 - 1}.")
+    if not options.format:
+        raise DGWError("--format needs a value: png, pdf or svg.")
+    if options.path == "workspace" and not options.ckpt:
+        raise DGWError("--path workspace applies to DGW checkpoints, not to --model. Leave it out.")
+    if options.out.is_file():
+        raise DGWError(f"--out {options.out} is a file. Name a folder for the figures.")
+
+
+def _subjects(options: AnalysisOptions) -> list["Subject"]:
+    from dgw_interp.devices import pick_device
+    from dgw_interp.subject.model_file import load_model
+
+    device = pick_device(options.device)
+    subjects: list[Subject] = []
+    if options.ckpt:
+        from dgw_interp.subject.trained import load
+
+        subjects += [load(file, device=device, path_taken=options.path) for file in options.ckpt]
+    subjects += [load_model(reference).to(device) for reference in options.model]
+    files = [*options.ckpt, *(Path(model.rpartition(":")[0]) for model in options.model)]
+    names = _distinct([subject.name for subject in subjects], files)
+    for subject, name in zip(subjects, names, strict=True):
+        subject.name = name
+    return subjects
+
+
+def _distinct(names: Sequence[str], files: Sequence[Path]) -> list[str]:
+    """Names that differ even as file names: by folder where that helps, or else by number."""
+
+    def key(name: str) -> str:
+        return safe_name(name)[:80].casefold()
+
+    folders = [file.absolute().parent.name for file in files]
+    rivals = Counter(stem for stem, _ in set(zip(map(key, names), folders, strict=True)))
+    chosen: dict[str, str] = {}
+    for name, folder in zip(names, folders, strict=True):
+        wanted = f"{folder}/{name}" if rivals[key(name)] > 1 else name
+        candidate, number = wanted, 1
+        while key(candidate) in chosen:
+            number += 1
+            candidate = f"{wanted[:70]}-{number}"
+        chosen[key(candidate)] = candidate
+    return list(chosen.values())
