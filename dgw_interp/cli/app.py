@@ -16,7 +16,15 @@ from dgw_interp.cli.reply import Reply, console, show, text
 from dgw_interp.errors import DGWError, DGWWarning
 
 # Each command is the function `command` of a module in this package that imports torch late.
-COMMANDS: dict[str, str] = {}
+COMMANDS: dict[str, str] = {
+    "train": "train",
+    "info": "info",
+    "import": "import_files",
+    "eval": "eval",
+    "embed tsne": "embed",
+    "cka": "cka",
+    "calibration": "calibration",
+}
 
 
 def build() -> App:

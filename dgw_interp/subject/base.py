@@ -56,9 +56,7 @@ class Subject(ABC):
     """The weight W of each training image at the saved step, for methods that keep one."""
 
     @abstractmethod
-    def logits(
-        self, images: Pixels, branch: str = "intrinsic"
-    ) -> Float[Tensor, "batch classes"]:
+    def logits(self, images: Pixels, branch: str = "intrinsic") -> Float[Tensor, "batch classes"]:
         """The logits of one branch's head."""
 
     @abstractmethod

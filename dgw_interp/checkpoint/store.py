@@ -1,0 +1,119 @@
+"""Reading and writing checkpoints: one safetensors file, with its record as metadata."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from dgw_interp.checkpoint.record import Record
+from dgw_interp.errors import DGWError
+from dgw_interp.files import write
+from dgw_interp.methods.base import Method
+from dgw_interp.methods.registry import build_method
+
+KEY = "dgw_interp"
+SAMPLE_WEIGHTS = "sample_weights"
+MAX_METADATA_BYTES = 32 << 20
+
+_IMPORT = "Convert the DGW authors' files with `dgw-interp import`"
+_OWN = "analyse a model of your own with --model file.py:function"
+
+
+def write_checkpoint(path: Path, record: Record, tensors: Mapping[str, Tensor]) -> Path:
+    """Write the file atomically."""
+    metadata = json.dumps(record.to_dict(), separators=(",", ":"), allow_nan=False)
+    stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    return write(path, save(stored, {KEY: metadata}))
+
+
+def snapshot(method: Method, *, sample_weights: bool = True) -> dict[str, Tensor]:
+    """A copy of the tensors that a checkpoint of `method` holds."""
+    tensors = dict(method.state_dict())
+    if sample_weights and (weights := method.sample_weights()) is not None:
+        tensors[SAMPLE_WEIGHTS] = weights
+    return {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
+
+
+def _check_header(path: Path) -> None:
+    if path.is_dir():
+        raise DGWError(f"{path} is a folder. Name a .safetensors file in it. {_IMPORT}.")
+    try:
+        with path.open("rb") as file:
+            start = file.read(9)
+    except OSError as error:
+        raise DGWError(
+            f"Cannot open the checkpoint {path}: {error.strerror}. "
+            "Check the path, or make one with `dgw-interp train`."
+        ) from error
+    if len(start) == 9 and start[8:] != b"{":
+        pickled = start.startswith((b"PK", b"\x80"))
+        kind = "a PyTorch pickle, which is never run" if pickled else "not a checkpoint"
+        raise DGWError(f"{path} is {kind}. {_IMPORT}, or {_OWN}.")
+    if int.from_bytes(start[:8], "little") > MAX_METADATA_BYTES:
+        raise DGWError(
+            f"{path} is damaged, or its metadata is over the limit of 32 MiB. "
+            "Restore it from a copy, or train again with a larger eval_every."
+        )
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Record, Any]]:
+    _check_header(path)
+    try:
+        with safe_open(path, framework="pt") as file:
+            metadata = (file.metadata() or {}).get(KEY)
+            if metadata is None:
+                raise DGWError(f"It was not written by dgw-interp. Instead, {_OWN}.")
+            yield Record.from_json(metadata), file
+    except SafetensorError as error:
+        raise DGWError(
+            f"The checkpoint {path} is truncated or damaged ({error}). "
+            "Copy it again, or train again."
+        ) from error
+    except DGWError as error:
+        raise DGWError(f"Cannot open the checkpoint {path}. {error}") from error
+
+
+def read_record(path: Path) -> Record:
+    """What a checkpoint says about itself, without reading its weights."""
+    with _opened(path) as (record, _):
+        return record
+
+
+def read_checkpoint(path: Path) -> tuple[Record, dict[str, Tensor]]:
+    """A checkpoint's record and tensors."""
+    with _opened(path) as (record, file):
+        return record, {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+
+
+def restore(record: Record, weights: Mapping[str, Tensor], origin: Path) -> Method:
+    """The method that `record` describes, with these weights, in evaluation mode."""
+    with torch.random.fork_rng(devices=[]):
+        method = build_method(record.config, record.task)
+    wanted = {name: tuple(tensor.shape) for name, tensor in method.state_dict().items()}
+    found = {name: tuple(tensor.shape) for name, tensor in weights.items()}
+    for name in wanted | found:
+        if wanted.get(name) != found.get(name):
+            raise DGWError(
+                f"The weights in {origin} do not fit {record.config.label} with the encoder "
+                f"{record.config.encoder}, {len(record.class_names)} classes and "
+                f"{record.image_size[0]} x {record.image_size[1]} images: {name} is "
+                f"{found.get(name, 'absent')} but should be {wanted.get(name, 'absent')}. "
+                "Check the file, and that the data or plug-in is the one it was trained with."
+            )
+        if not weights[name].double().isfinite().all():
+            raise DGWError(f"{name} in {origin} is not finite. Use an earlier checkpoint.")
+    method.load_state_dict(weights)
+    return method.eval()
+
+
+def refuse_to_overwrite(path: Path, remedy: str) -> None:
+    """Keep whatever is at `path`."""
+    if path.exists():
+        raise DGWError(f"{path} exists and was kept. {remedy}, or choose another --out.")

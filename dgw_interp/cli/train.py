@@ -1,0 +1,103 @@
+"""The `train` command."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from dgw_interp.cli.data_options import DataOptions
+from dgw_interp.cli.reply import Reply, percent
+from dgw_interp.config.overrides import parse_assignments, read_toml
+from dgw_interp.errors import DGWError
+
+
+def command(
+    *,
+    out: Path,
+    method: str | None = None,
+    data: DataOptions = DataOptions(),  # noqa: B008
+    recipe: Literal["paper", "fast"] | None = None,
+    steps: int | None = None,
+    swap_start: int | None = None,
+    seed: int | None = None,
+    encoder: str | None = None,
+    pretrained: bool | None = None,
+    broadcast: Literal["mixup", "residual"] | None = None,
+    tokens: Literal["latent", "spatial"] | None = None,
+    assignments: Annotated[list[str] | None, Parameter(name="--set", consume_multiple=True)] = None,
+    config: Path | None = None,
+    device: str = "auto",
+    resume: bool = False,
+    force: bool = False,
+) -> Reply:
+    """Train a method and write its checkpoint.
+
+    Parameters
+    ----------
+    out
+        The checkpoint to write, such as model.safetensors.
+    method
+        vanilla, lff, lfa, dgw, rebias, end, hex, vcct, or a registered name.
+    recipe
+        The presets to start from: paper (the default) or fast.
+    steps
+        The run's length. The preset's schedule stretches to fit it.
+    swap_start
+        The step after which LFA and DGW swap features.
+    seed
+        Seeds the weights and batches (0).
+    encoder
+        mlp, mlp-paper, conv, cells, resnet20, or a torchvision, timm or registered name.
+    pretrained
+        Start a torchvision or timm encoder from its published weights.
+    broadcast
+        How DGW combines its workspace with the features.
+    tokens
+        DGW's tokens: latent, as in the paper, or spatial, whose masks locate things.
+    assignments
+        Any other setting, as key=value. These win over --config.
+    config
+        A TOML file of settings.
+    device
+        auto, cpu, cuda, cuda:N or mps.
+    resume
+        Go on from the state saved beside --out.
+    force
+        Replace an existing checkpoint.
+    """
+    flags = {
+        "method": method,
+        "recipe": recipe,
+        "steps": steps,
+        "swap_start": swap_start,
+        "seed": seed,
+        "encoder": encoder,
+        "pretrained": pretrained,
+        "broadcast": broadcast,
+        "tokens": tokens,
+    }
+    settings = (read_toml(config) if config else {}) | parse_assignments(assignments or ())
+    settings |= {key: value for key, value in flags.items() if value is not None}
+    if "method" not in settings:
+        raise DGWError("No method was named. Pass one, as in --method dgw.")
+
+    from dgw_interp.cli.info import describe
+    from dgw_interp.cli.progress import training_progress
+    from dgw_interp.devices import pick_device
+    from dgw_interp.methods.configure import configure
+    from dgw_interp.training.loop import train
+    from dgw_interp.training.process import keep_freed_memory
+
+    where = pick_device(device)
+    dataset = data.load()
+    resolved = configure(str(settings.pop("method")), dataset, **settings)
+    keep_freed_memory()
+    with training_progress(f"{resolved.label} on {dataset.name}") as watch:
+        record = train(
+            resolved, dataset, out, device=where, resume=resume, force=force, watch=watch
+        )
+    summary = (
+        f"Kept step {record.step} of {record.trained_steps} (rule: {record.selection}). "
+        f"Test accuracy {percent(record.selected())}%; oracle {percent(record.oracle())}%."
+    )
+    return Reply([describe(out, record)], [out], [summary])

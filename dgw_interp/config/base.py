@@ -1,0 +1,175 @@
+"""The settings that every method has, and the protocol that the papers share."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
+
+from dgw_interp.errors import DGWError, unknown
+
+MAX_STEPS = 10**8
+CIFAR_STATISTICS = {"mean": (0.4914, 0.4822, 0.4465), "std": (0.2023, 0.1994, 0.2010)}
+
+
+def bounded(default: Any, low: float, high: float) -> Any:
+    """A numeric setting that must lie from `low` to `high`."""
+    return field(default=default, metadata={"range": (low, high)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """What a preset depends on."""
+
+    family: str
+    """`cmnist`, `cifar10c`, `bffhq` or `other`."""
+    conflict: float | None = None
+    """The percentage of conflicting training samples, if known."""
+    recipe: str = "paper"
+    image_size: tuple[int, int] = (28, 28)
+    train_size: int = 50_000
+    chosen: Mapping[str, Any] = field(default_factory=dict)
+    """The settings that the user gave, which override the preset."""
+
+    @property
+    def ratio(self) -> float:
+        """The nearest of the paper's four conflict ratios."""
+        return min((0.5, 1, 2, 5), key=lambda ratio: abs(ratio - (self.conflict or 0)))
+
+    @property
+    def paper(self) -> bool:
+        """Whether the paper's own values apply."""
+        return self.recipe == "paper" and self.family != "other"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """Every setting of a run. A method with more of them subclasses this."""
+
+    method: str = "vanilla"
+    recipe: Literal["paper", "fast"] = "paper"
+    """Which presets filled in the other settings."""
+    seed: int = bounded(0, 0, 2**32 - 1)
+    encoder: str = "mlp-paper"
+    """A built-in, registered, torchvision or timm name."""
+    pretrained: bool = False
+    input_size: int = bounded(0, 0, 1024)
+    """The model resizes images to this side; 0 leaves them as they are."""
+    mean: tuple[float, float, float] = bounded((0.0, 0.0, 0.0), -10, 10)
+    std: tuple[float, float, float] = bounded((1.0, 1.0, 1.0), 1e-4, 1000)
+    steps: int = bounded(50_000, 1, MAX_STEPS)
+    batch_size: int = bounded(256, 2, 65_536)
+    lr: float = bounded(0.01, 1e-12, 1000)
+    weight_decay: float = bounded(0.0, 0, 10)
+    decay: float = bounded(1.0, 1e-6, 1)
+    """The factor by which learning rates fall."""
+    decay_every: int = bounded(10_000, 1, MAX_STEPS)
+    crop: int = bounded(0, 0, 256)
+    """Padding, in pixels, of the random crop."""
+    flip: bool = False
+    eval_every: int = bounded(500, 1, MAX_STEPS)
+    eval_limit: int = bounded(0, 0, 10**9)
+    """Images scored from each split during training; 0 scores all."""
+    selection: Literal["validation", "last", "oracle"] = "validation"
+    """Which step's weights to keep. `oracle` looks at test data."""
+
+    def __post_init__(self) -> None:
+        hints = get_type_hints(type(self))
+        for setting in fields(self):
+            value = _checked(setting.name, getattr(self, setting.name), hints[setting.name])
+            low, high = setting.metadata.get("range", (None, None))
+            for number in value if isinstance(value, tuple) else [value]:
+                if low is not None and not low <= number <= high:
+                    raise DGWError(
+                        f"{setting.name}={value} is impossible: "
+                        f"give a value within the limits {low:,} to {high:,}."
+                    )
+            object.__setattr__(self, setting.name, value)
+
+    @property
+    def label(self) -> str:
+        """The method as tables name it."""
+        return "Vanilla" if self.method == "vanilla" else self.method
+
+    def rate_factor(self, step: int) -> float:
+        """What the learning rates are multiplied by in `step`, counted from 1."""
+        return self.decay ** ((step - 1) // self.decay_every)
+
+    @classmethod
+    def preset(cls, context: Context) -> dict[str, Any]:
+        """Defaults for one data set and recipe. Subclasses add to those of their parent."""
+        values: dict[str, Any] = {}
+        side = max(context.image_size)
+        photographs = {"encoder": "resnet18", "crop": 4, "flip": True, **CIFAR_STATISTICS}
+        if context.family == "cifar10c":
+            values = {**photographs, "lr": 0.001}
+        elif context.family == "bffhq":
+            values = {**photographs, "lr": 0.0001, "batch_size": 64, "input_size": 224}
+        elif context.family == "other" and side <= 64:
+            values = {"encoder": "conv", "lr": 0.003}
+        elif context.family == "other":
+            values = {**photographs, "lr": 0.0001, "batch_size": 64}
+        elif context.recipe == "fast" or context.chosen.get("encoder", cls.encoder) != cls.encoder:
+            # The paper's rate presumes its MLP, which divides its input by 255 a second time.
+            values = {"encoder": "mlp", "lr": 0.003}
+        if context.chosen.get("pretrained") is True:
+            values["lr"] = 0.0001
+        if not context.paper:
+            steps = 5_000 if context.recipe == "fast" else 10_000
+            values |= {"steps": steps, "decay": 0.5, "decay_every": steps // 5, "eval_every": 250}
+        return values
+
+    @classmethod
+    def rescaled(cls, values: Mapping[str, Any], steps: int) -> dict[str, Any]:
+        """The schedule of the preset `values`, stretched to a run of `steps`."""
+        share = steps / values.get("steps", cls.steps)
+        return {
+            "decay_every": max(1, round(values.get("decay_every", cls.decay_every) * share)),
+            "eval_every": min(values.get("eval_every", cls.eval_every), max(100, steps // 10)),
+        }
+
+    @classmethod
+    def resolve(cls, method: str, context: Context) -> Self:
+        """The preset, with its schedule fitted to the chosen length, under the chosen settings."""
+        values = cls.preset(context)
+        if "steps" in context.chosen:
+            values |= cls.rescaled(values, Config(steps=context.chosen["steps"]).steps)
+        return cls.from_dict(
+            {**values, **context.chosen, "method": method, "recipe": context.recipe}
+        )
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> Self:
+        """A config from plain values, refusing a key that this method does not have."""
+        names = [setting.name for setting in fields(cls)]
+        for key in values:
+            if key not in names:
+                raise unknown(f"{values.get('method', cls.method)} setting", key, names)
+        return cls(**values)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values."""
+        return asdict(self)
+
+
+def _checked(name: str, value: Any, kind: Any) -> Any:
+    """`value` as the type `kind`, or an error that says what the setting takes."""
+    options = get_args(kind)
+    if get_origin(kind) is Literal:
+        if value in options:
+            return value
+        wanted = "one of " + ", ".join(map(str, options))
+    elif get_origin(kind) is tuple:
+        if isinstance(value, list | tuple) and len(value) == len(options):
+            return tuple(_checked(name, *pair) for pair in zip(value, options, strict=True))
+        wanted = f"a list of {len(options)} numbers"
+    elif kind in (int, float):
+        value = value.item() if hasattr(value, "item") else value
+        finite = type(value) in (int, float) and abs(value) < 1e300 and not math.isnan(value)
+        if finite and (kind is float or value == int(value)):
+            return kind(value)
+        wanted = "a whole number" if kind is int else "a number"
+    elif kind not in (bool, str) or isinstance(value, kind):
+        return value
+    else:
+        wanted = "true or false" if kind is bool else "text"
+    raise DGWError(f"{name}={str(value)[:80]} is impossible: give {wanted}.")

@@ -1,0 +1,144 @@
+"""What the training loop and the analyses ask of a method."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int64
+from torch import Tensor, nn
+
+from dgw_interp.config.base import Config
+from dgw_interp.data.split import Split
+from dgw_interp.errors import DGWError
+from dgw_interp.nn.encoders import build_encoder, output_shape
+
+Images = Float[Tensor, "batch 3 height width"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """What a method's networks are sized by."""
+
+    classes: int
+    image_size: tuple[int, int]
+    fresh: bool = True
+    """False when saved weights are about to be loaded, so that none need be downloaded."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    """One step's samples, on the training device."""
+
+    images: Images
+    """In [0, 1], already augmented."""
+    labels: Int64[Tensor, " batch"]
+    bias: Int64[Tensor, " batch"] | None
+    index: Int64[Tensor, " batch"]
+    """Positions in the training split."""
+    step: int
+    """Counted from 1."""
+    rng: np.random.Generator
+    """Seeded from the run's seed and the step, as torch's own generator is."""
+
+
+class Descend(Protocol):
+    """One optimiser step on a loss, for all parameters or `only` some."""
+
+    def __call__(self, loss: Tensor, only: Iterable[Tensor] | None = None) -> None: ...
+
+
+class Preprocess(nn.Module):
+    """Resizes and normalises images as the config says."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.side = config.input_size
+        self.normalises = (config.mean, config.std) != (Config.mean, Config.std)
+        self.register_buffer("mean", torch.tensor(config.mean).view(3, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(config.std).view(3, 1, 1), persistent=False)
+
+    def forward(self, images: Images) -> Images:
+        if self.side and images.shape[-2:] != (self.side, self.side):
+            images = nn.functional.interpolate(images, self.side, mode="bilinear", antialias=True)
+        return (images - self.mean) / self.std if self.normalises else images
+
+
+class Method(nn.Module):
+    """Networks and their loss. As it stands, this is one encoder and a linear head.
+
+    A subclass defines `losses`, and whatever else differs. Its `state_dict` goes into the
+    checkpoint. Buffers registered with `persistent=False` are saved only for `--resume`.
+    """
+
+    config_type: ClassVar[type[Config]] = Config
+    branches: ClassVar[tuple[str, ...]] = ("intrinsic",)
+
+    def __init__(self, config: Config, task: Task) -> None:
+        super().__init__()
+        self.config = config
+        self.task = task
+        self.input_size = (config.input_size,) * 2 if config.input_size else task.image_size
+        self.preprocess = Preprocess(config)
+        self.encoders = nn.ModuleDict()
+        self.heads = nn.ModuleDict()
+        self.widths: dict[str, int] = {}
+        for branch in self.branches:
+            self.encoders[branch] = self.make_encoder(branch)
+            shape = output_shape(self.encoders[branch], self.input_size)
+            if len(shape) != 1:
+                raise DGWError(
+                    f"The encoder gives features of shape {shape}, not one vector an image. "
+                    "End it with pooling and nn.Flatten()."
+                )
+            self.widths[branch] = shape[0]
+        for branch in self.branches:
+            self.heads[branch] = self.make_head(branch)
+
+    def make_encoder(self, branch: str) -> nn.Module:
+        """The encoder of one branch."""
+        own = getattr(self.config, f"{branch}_encoder", "")
+        pretrained = self.config.pretrained and self.task.fresh and not own
+        encoder = build_encoder(own or self.config.encoder, self.input_size, pretrained=pretrained)
+        return encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def make_head(self, branch: str) -> nn.Module:
+        """The classifier of one branch. `widths` holds the size of each branch's features."""
+        return nn.Linear(self.widths[branch], self.task.classes)
+
+    def encode(self, images: Images, branch: str = "intrinsic") -> Float[Tensor, "batch width"]:
+        """One branch's features."""
+        return self.encoders[branch](self.preprocess(images))
+
+    def features(self, images: Images) -> dict[str, Tensor]:
+        """Every branch's features."""
+        return {branch: self.encode(images, branch) for branch in self.branches}
+
+    def logits(self, images: Images, branch: str = "intrinsic") -> Float[Tensor, "batch classes"]:
+        """One head's logits. The intrinsic head's are the prediction."""
+        return self.heads[branch](self.encode(images, branch))
+
+    def prepare(self, train: Split) -> None:
+        """Called once before training, to check the data and make training-only state."""
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """Adam's parameter groups. One without an `lr` takes the config's."""
+        return [{"params": list(self.parameters())}]
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        """The scalar to minimise, under `loss`, and any others to record."""
+        raise NotImplementedError
+
+    def step(self, batch: Batch, descend: Descend) -> dict[str, Tensor]:
+        """Train on one batch. Override this to take several optimiser steps."""
+        terms = self.losses(batch)
+        descend(terms["loss"])
+        return terms
+
+    def sample_weights(self) -> Tensor | None:
+        """The weight W of each training sample, if the method keeps one."""
+        return None

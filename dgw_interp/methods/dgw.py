@@ -1,0 +1,80 @@
+"""DGW (Hong et al. 2024): LFA with a global workspace before each head."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from dgw_interp.config.disentangled import DGWConfig
+from dgw_interp.methods.base import Images, Task
+from dgw_interp.methods.lfa import LFA, Views
+from dgw_interp.nn.losses import entropy
+from dgw_interp.nn.workspace import Workspace
+
+
+class DGW(LFA):
+    """The paper's model, whose tokens are made from a pooled vector and so belong to no place."""
+
+    config: DGWConfig
+    config_type = DGWConfig
+    uniform = False
+    """Flattens the attention, to test whether predictions use it."""
+
+    def __init__(self, config: DGWConfig, task: Task) -> None:
+        super().__init__(config, task)
+        self.workspaces = nn.ModuleDict({b: self.make_workspace(b) for b in self.branches})
+
+    def make_workspace(self, branch: str) -> nn.Module:
+        """The workspace of one branch."""
+        config = self.config
+        return Workspace(
+            sum(self.widths.values()),
+            grid=config.grid,
+            slots=config.slots,
+            width=config.slot_width,
+            rounds=config.rounds,
+            dropout=config.attention_dropout,
+        )
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [
+            {"params": [*self.encoders.parameters(), *self.heads.parameters()]},
+            {"params": list(self.workspaces.parameters()), "lr": self.config.workspace_lr},
+        ]
+
+    def _combine(self, features: Tensor, broadcast: Tensor, kept: Tensor | float) -> Tensor:
+        if self.config.broadcast == "residual":
+            return features + broadcast
+        return torch.lerp(broadcast, features, kept)
+
+    def refine(self, views: Views, branch: str, rng: np.random.Generator) -> tuple[Views, Tensor]:
+        config, workspace = self.config, self.workspaces[branch]
+        if config.tuned and views.device.type == "cpu" and views.dtype == torch.float32:
+            from dgw_interp.nn.tuned_workspace import tuned_forward  # Numba is slow to import.
+
+            assert isinstance(workspace, Workspace)
+            broadcast, mask = tuned_forward(workspace, views.flatten(0, 1), rng)
+        else:
+            broadcast, mask = workspace(views.flatten(0, 1))
+        kept = torch.from_numpy(rng.beta(config.beta, config.beta, (len(views), 1, 1)))
+        kept = kept.to(views.dtype).to(views.device, non_blocking=True)
+        combined = self._combine(views, broadcast.view_as(views), kept)
+        return combined, entropy(mask) * (len(views) * config.lambda_entropy)
+
+    def classify(self, features: Mapping[str, Tensor], branch: str = "intrinsic") -> Tensor:
+        joined = torch.cat([features["intrinsic"], features["bias"]], dim=-1)
+        if self.config.path == "workspace":
+            broadcast, _ = self.workspaces[branch](joined, uniform=self.uniform)
+            joined = self._combine(joined, broadcast, 0.5)
+        return self.heads[branch](joined)
+
+    def attention(self, images: Images) -> dict[str, Float[Tensor, "batch slot row column"]]:
+        """A^i and A^b."""
+        joined = torch.cat(list(self.features(images).values()), dim=-1)
+        return {
+            branch: workspace(joined, uniform=self.uniform)[1].unflatten(-1, (self.config.grid, -1))
+            for branch, workspace in self.workspaces.items()
+        }

@@ -1,0 +1,169 @@
+"""Encoders by name. Each maps images to one feature vector."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from dgw_interp.errors import DGWError, unknown
+from dgw_interp.plugins import load_plugins
+
+EncoderFactory = Callable[[tuple[int, int]], nn.Module]
+"""Takes the images' height and width."""
+
+MAX_MLP_PIXELS = 512 * 512
+
+
+class ScaledLinear(nn.Linear):
+    """A linear map of `scale` times its input. It scales the product, which is much smaller."""
+
+    scale = 1.0
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.add(self.bias, images.flatten(1) @ self.weight.T, alpha=self.scale)
+
+
+def _sequence(**layers: nn.Module) -> nn.Sequential:
+    return nn.Sequential(OrderedDict(layers))
+
+
+def _pool() -> nn.Module:
+    return _sequence(mean=nn.AdaptiveAvgPool2d(1), flatten=nn.Flatten())
+
+
+def _convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Module:
+    padding = 0 if size == stride else size // 2
+    conv = nn.Conv2d(inputs, outputs, size, stride, padding, bias=False)
+    return _sequence(conv=conv, norm=nn.BatchNorm2d(outputs), relu=nn.ReLU())
+
+
+def _mlp(size: tuple[int, int], scale: float = 1.0) -> nn.Module:
+    if size[0] * size[1] > MAX_MLP_PIXELS:
+        raise DGWError("The MLP takes images of at most 512 x 512. Use --encoder resnet18.")
+    first = ScaledLinear(3 * size[0] * size[1], 100)
+    first.scale = scale
+    return _sequence(
+        linear1=first,
+        relu1=nn.ReLU(),
+        linear2=nn.Linear(100, 100),
+        relu2=nn.ReLU(),
+        linear3=nn.Linear(100, 16),
+        relu3=nn.ReLU(),
+    )
+
+
+def _conv(_: tuple[int, int]) -> nn.Module:
+    return _sequence(
+        stem=nn.Sequential(_convolution(3, 16, 5, 2), _convolution(16, 32, 3, 2)),
+        block1=_convolution(32, 32, 3),
+        block2=_convolution(32, 32, 3),
+        pool=_pool(),
+    )
+
+
+def _conv_local(_: tuple[int, int]) -> nn.Module:
+    stem = nn.Sequential(_convolution(3, 16, 3), nn.AvgPool2d(4), _convolution(16, 32, 1))
+    return _sequence(stem=stem, pool=_pool())
+
+
+def _cells(_: tuple[int, int]) -> nn.Module:
+    return _sequence(
+        stem=_convolution(3, 32, 4, 4),
+        block1=_convolution(32, 32, 3),
+        block2=_convolution(32, 32, 3, 2),
+        block3=_convolution(32, 32, 3),
+        pool=_pool(),
+    )
+
+
+def _cells_local(_: tuple[int, int]) -> nn.Module:
+    return _sequence(stem=_convolution(3, 32, 4, 4), pool=_pool())
+
+
+def _resnet20(_: tuple[int, int]) -> nn.Module:
+    """The CIFAR network of He et al. (2016), with its parameter-free shortcuts."""
+    from torchvision.models.resnet import BasicBlock
+
+    def stage(inputs: int, outputs: int) -> nn.Module:
+        wider = outputs > inputs
+        first = BasicBlock(inputs, outputs, 1 + wider, _PaddedShortcut() if wider else None)
+        return nn.Sequential(first, BasicBlock(outputs, outputs), BasicBlock(outputs, outputs))
+
+    network = _sequence(
+        stem=_convolution(3, 16, 3),
+        layer1=stage(16, 16),
+        layer2=stage(16, 32),
+        layer3=stage(32, 64),
+        pool=_pool(),
+    )
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d):
+            nn.init.kaiming_normal_(module.weight)
+    return network
+
+
+class _PaddedShortcut(nn.Module):
+    def forward(self, maps: Tensor) -> Tensor:
+        half = maps.shape[1] // 2
+        return nn.functional.pad(maps[:, :, ::2, ::2], (0, 0, 0, 0, half, half))
+
+
+_ENCODERS: dict[str, EncoderFactory] = {
+    "mlp": _mlp,
+    "mlp-paper": lambda size: _mlp(size, scale=1 / 255),
+    "conv": _conv,
+    "conv-local": _conv_local,
+    "cells": _cells,
+    "cells-local": _cells_local,
+    "resnet20": _resnet20,
+}
+
+
+def register_encoder(name: str, factory: EncoderFactory) -> None:
+    """Make `--encoder name` call `factory((height, width))`.
+
+    The module that it returns maps a batch of images to one feature vector each.
+    """
+    known = _ENCODERS.get(name)
+    if known is not None and known.__module__.startswith("dgw_interp."):
+        raise DGWError(f"The encoder name {name!r} is built in. Register yours under another.")
+    _ENCODERS[name] = factory
+
+
+def build_encoder(name: str, size: tuple[int, int], *, pretrained: bool = False) -> nn.Module:
+    """One of ours, a registered one, a torchvision model, or a timm model."""
+    if name not in _ENCODERS:
+        load_plugins()
+    if name in _ENCODERS:
+        if pretrained:
+            raise DGWError(
+                f"The encoder {name} has no pretrained weights. "
+                "Drop --pretrained, or name a torchvision or timm model with --encoder."
+            )
+        return _ENCODERS[name](size)
+
+    from dgw_interp.nn import zoo
+
+    encoder = zoo.build(name, size, pretrained=pretrained)
+    if encoder is None:
+        raise DGWError(
+            f"{unknown('encoder', name, [*_ENCODERS, 'resnet18', *zoo.torchvision_names()])} "
+            "timm's names need `pip install timm`, and your own encoder needs --plugin FILE.py."
+        )
+    return encoder
+
+
+def output_shape(module: nn.Module, size: tuple[int, int]) -> tuple[int, ...]:
+    """The shape of what `module` makes of one image of this size."""
+    training = module.training
+    try:
+        with torch.no_grad():
+            return tuple(module.eval()(torch.zeros(1, 3, *size)).shape[1:])
+    except (RuntimeError, AssertionError) as error:
+        raise DGWError(
+            f"The encoder cannot take {size[0]} x {size[1]} images ({error}). "
+            "Choose another --encoder, or resize with --set input_size=N."
+        ) from error
+    finally:
+        module.train(training)

@@ -1,0 +1,81 @@
+"""torchvision and timm models as encoders."""
+
+from collections import OrderedDict
+from importlib.util import find_spec
+
+import torchvision
+from torch import nn
+
+from dgw_interp.errors import DGWError
+
+Statistics = tuple[tuple[float, ...], tuple[float, ...]]
+
+
+def torchvision_names() -> list[str]:
+    """The names of torchvision's image classifiers."""
+    return torchvision.models.list_models(torchvision.models)
+
+
+def _timm_name(name: str) -> str | None:
+    """`name` as timm knows it. torchvision has first claim unless it starts with `timm/`."""
+    if name in torchvision_names() or ":" in name or not find_spec("timm"):
+        return None
+    import timm
+
+    name = name.removeprefix("timm/")
+    return name if timm.is_model(name) else None
+
+
+def build(name: str, size: tuple[int, int], *, pretrained: bool) -> nn.Module | None:
+    """The model without its classifier, or None if neither library knows the name."""
+    try:
+        if name in torchvision_names():
+            return _from_torchvision(name, pretrained)
+        if timm_name := _timm_name(name):
+            return _from_timm(timm_name, size, pretrained)
+    except (OSError, RuntimeError) as error:
+        raise DGWError(
+            f"Cannot build the encoder {name}: {error} "
+            "Check its name; --pretrained also needs the network the first time."
+        ) from error
+    return None
+
+
+def _from_torchvision(name: str, pretrained: bool) -> nn.Module:
+    model = torchvision.models.get_model(name, weights="DEFAULT" if pretrained else None)
+    if isinstance(model, torchvision.models.ResNet):
+        # The same layers under the same names, as a sequence that can be cut after the stem.
+        layers = OrderedDict(model.named_children())
+        del layers["fc"]
+        return nn.Sequential(OrderedDict(**layers, flatten=nn.Flatten()))
+    if hasattr(model, "aux_logits"):
+        model.aux_logits = False
+    linear = [path for path, module in model.named_modules() if isinstance(module, nn.Linear)]
+    if linear:
+        model.set_submodule(linear[-1], nn.Identity())
+    return model
+
+
+def _from_timm(name: str, size: tuple[int, int], pretrained: bool) -> nn.Module:
+    import timm
+
+    try:
+        return timm.create_model(name, pretrained=pretrained, num_classes=0, img_size=size)
+    except TypeError:  # Only models with a fixed input size take `img_size`.
+        return timm.create_model(name, pretrained=pretrained, num_classes=0)
+
+
+def pretrained_statistics(name: str) -> Statistics | None:
+    """The channel means and deviations that a model's pretrained weights expect."""
+    if name in torchvision_names():
+        preset = torchvision.models.get_model_weights(name)["DEFAULT"].transforms()
+        return tuple(preset.mean), tuple(preset.std)
+    if timm_name := _timm_name(name):
+        import timm
+
+        try:
+            found = timm.models.get_pretrained_cfg(timm_name)
+        except RuntimeError as error:
+            raise DGWError(f"{error} Check the tag after the dot in --encoder.") from error
+        return (tuple(found.mean), tuple(found.std)) if found else None
+    return None

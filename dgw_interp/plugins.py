@@ -1,0 +1,42 @@
+"""Finding methods and encoders that other code registers."""
+
+import os
+import sys
+from functools import cache
+from hashlib import sha256
+from importlib import import_module, util
+from importlib.metadata import entry_points
+from pathlib import Path
+
+from dgw_interp.errors import DGWError
+
+VARIABLE = "DGW_INTERP_PLUGINS"
+
+
+@cache
+def _load(name: str) -> None:
+    try:
+        if not name.endswith(".py"):
+            import_module(name)
+            return
+        module_name = f"dgw_plugin_{sha256(name.encode()).hexdigest()[:12]}"
+        spec = util.spec_from_file_location(module_name, name)
+        assert spec is not None and spec.loader is not None
+        sys.modules[module_name] = module = util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise DGWError(
+            f"The plug-in {name} failed to load: {type(error).__name__}: {error}. "
+            f"Mend it, or take it out of --plugin and {VARIABLE}."
+        ) from error
+
+
+def load_plugins() -> None:
+    """Import, once each, installed plug-ins and the files and modules in `DGW_INTERP_PLUGINS`.
+
+    A checkpoint never names code to run: the user does.
+    """
+    for point in entry_points(group="dgw_interp.plugins"):
+        _load(point.module)
+    for name in filter(None, os.environ.get(VARIABLE, "").split(os.pathsep)):
+        _load(str(Path(name).resolve()) if name.endswith(".py") else name)
