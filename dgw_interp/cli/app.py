@@ -21,6 +21,7 @@ COMMANDS: dict[str, str] = {
     "info": "info",
     "import": "import_files",
     "eval": "eval",
+    "masks": "masks",
     "embed tsne": "embed",
     "cka": "cka",
     "calibration": "calibration",

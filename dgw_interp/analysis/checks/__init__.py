@@ -1,0 +1,138 @@
+"""Six checks of whether a map shows what it seems to, each against a control."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dgw_interp.analysis.checks import location, reliance
+from dgw_interp.analysis.checks.finding import Finding, Mapper, Maps, Trial, not_applicable
+from dgw_interp.data.split import Split
+from dgw_interp.errors import DGWError, unknown
+from dgw_interp.subject.base import Subject
+
+__all__ = ["CHECKS", "Checks", "Finding", "check_maps"]
+
+MIN_IMAGES = 10
+
+
+def _each(check: Callable[[Trial, str], Finding]) -> Callable[[Trial], dict[str, Finding]]:
+    return lambda trial: {branch: check(trial, branch) for branch in trial.maps}
+
+
+_CHECKS = {
+    "alignment": _each(location.alignment),
+    "shift": location.shift,
+    "selectivity": _each(location.selectivity),
+    "use": _each(reliance.use),
+    "deletion": _each(reliance.deletion),
+    "randomisation": reliance.randomisation,
+}
+CHECKS = tuple(_CHECKS)
+
+
+@dataclass(frozen=True, eq=False)
+class Checks(Mapping[str, Mapping[str, Finding]]):
+    """Findings by check and branch: `checks["alignment"]["intrinsic"]`."""
+
+    findings: Mapping[str, Mapping[str, Finding]]
+    branches: tuple[str, ...]
+    attention: bool
+
+    def __getitem__(self, check: str) -> Mapping[str, Finding]:
+        return self.findings[check]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.findings)
+
+    def __len__(self) -> int:
+        return len(self.findings)
+
+    def verdict(self, branch: str) -> tuple[str, str]:
+        """`faithful`, `not faithful` or `undetermined`, and the reason as a sentence.
+
+        Selectivity says what a map encodes, not whether to believe it, so it does not count.
+        """
+        spared = ("selectivity",) if self.attention else ("selectivity", "use")
+        needed = [check for check in CHECKS if check not in spared]
+        found = {check: self[check][branch] for check in needed if check in self}
+        if failed := [check for check in found if found[check].outcome == "fail"]:
+            return "not faithful", f"Not faithful: it fails {_listed(failed)}."
+        if unsettled := [c for c in needed if c not in found or not found[c].passed]:
+            reason = f"it fails no check, but has not passed {_listed(unsettled)}"
+            return "undetermined", f"Undetermined: {reason}."
+        if found["alignment"].slot != found["deletion"].slot:
+            return "undetermined", "Undetermined: different slots pass alignment and deletion."
+        return "faithful", f"Faithful: it passes {_listed(needed)}."
+
+    def words(self, branch: str) -> str:
+        """The verdict on one map and every finding, for a caption."""
+        said = [
+            f"{check.capitalize()}: {found[branch].summary[0].lower()}{found[branch].summary[1:]}"
+            for check, found in self.items()
+        ]
+        return " ".join([self.verdict(branch)[1], *said])
+
+    def to_dict(self) -> dict[str, Any]:
+        """A key for each check that ran, and `verdict`; each holds one entry a branch."""
+        verdicts = {branch: self.verdict(branch) for branch in self.branches}
+        return {
+            "verdict": {b: {"outcome": v[0], "summary": v[1]} for b, v in verdicts.items()},
+            **{
+                check: {branch: finding.to_dict() for branch, finding in found.items()}
+                for check, found in self.items()
+            },
+        }
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def chosen_checks(checks: str | Sequence[str]) -> tuple[str, ...]:
+    """The named checks, in their usual order."""
+    names = [checks] if isinstance(checks, str) else checks
+    names = [name.replace("randomization", "randomisation") for name in names]
+    for name in names:
+        if name not in CHECKS:
+            raise unknown("check", name, CHECKS)
+    return tuple(check for check in CHECKS if check in names)
+
+
+def check_maps(
+    subject: Subject,
+    split: Split,
+    mapper: Mapper,
+    *,
+    checks: str | Sequence[str] = CHECKS,
+    seed: int = 0,
+    sample: int = 500,
+    attention: bool = False,
+    maps: Mapping[str, Maps] | None = None,
+) -> Checks:
+    """Hold any map function to the checks.
+
+    Args:
+        mapper: `mapper(subject, images)` takes uint8 images and gives, for `intrinsic` and
+            optionally `bias`, an array of shape (image, slot, row, column). Higher values mark
+            what matters. Randomisation hands it a copy of the subject with other weights.
+        sample: The most images for deletion and randomisation.
+        attention: Says that the maps are the subject's own attention, so that use applies.
+        maps: What `mapper` gives for the whole split, to save computing it again.
+    """
+    names = chosen_checks(checks)
+    if sample < MIN_IMAGES:
+        raise DGWError(f"sample must be at least {MIN_IMAGES}, not {sample}.")
+    trial = Trial(
+        subject=subject,
+        split=split,
+        mapper=mapper,
+        seed=seed,
+        sample=sample,
+        attention=attention,
+        known=maps,
+    )
+    branches = tuple(trial.maps)
+    if len(split) < MIN_IMAGES:
+        few = not_applicable(f"a check needs {MIN_IMAGES} images, and there are {len(split)}")
+        return Checks({name: dict.fromkeys(branches, few) for name in names}, branches, attention)
+    return Checks({name: _CHECKS[name](trial) for name in names}, branches, attention)
