@@ -20,6 +20,7 @@ COMMANDS: dict[str, str] = {
     "train": "train",
     "info": "info",
     "import": "import_files",
+    "data": "data",
     "eval": "eval",
     "masks": "masks",
     "embed tsne": "embed",

@@ -1,14 +1,14 @@
-"""From a recipe to a data set."""
+"""The ways to get a data set: by name or path, from a recipe, or from images in memory."""
 
 import os
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from dgw_interp.config.data import DataRecipe
-from dgw_interp.data import mnist
-from dgw_interp.data.planting import plant
-from dgw_interp.data.sets import Dataset, fingerprint
+from dgw_interp.config.data import IN_MEMORY, DataRecipe
+from dgw_interp.data.arrays import to_split
+from dgw_interp.data.assembly import assemble
+from dgw_interp.data.sets import Dataset
+from dgw_interp.data.sources import read_source
 from dgw_interp.errors import DGWError
 
 
@@ -19,22 +19,38 @@ def dataset(
     root: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Dataset:
-    """Load a named set, a folder or a label table. `options` are fields of `DataRecipe`."""
+    """Load a named set, a folder or a label table.
+
+    `conflict` is a percentage, `root` says where a named set's files are, and `options` are the
+    other fields of `DataRecipe`, such as `seed`, `plant`, `clutter` and `image_size`.
+    """
     values = {"source": source, "conflict": conflict, "root": root, **options}
     return load_dataset(DataRecipe.from_dict(values))
 
 
 def load_dataset(recipe: DataRecipe, root: str | os.PathLike[str] | None = None) -> Dataset:
     """The data set of a recipe. `root` says where a named set's files are."""
-    recipe = (replace(recipe, root=os.fspath(root)) if root else recipe).resolved()
-    roots = [Path(r) for r in (recipe.root, os.environ.get("DGW_INTERP_DATA")) if r]
-    if recipe.base == "mnist-mini":
-        splits = mnist.read_embedded()
-    elif recipe.base in ("mnist", "fashion-mnist"):
-        splits = mnist.read(recipe, roots)
-    else:
-        raise DGWError(f"Cannot read {recipe.source}.")
-    if recipe.planted:
-        splits = {part: plant(split, part, recipe) for part, split in splits.items()}
-    splits = {part: replace(split, name=f"{recipe.name} {part}") for part, split in splits.items()}
-    return Dataset(**splits, recipe=recipe, fingerprint=fingerprint(splits), family="cmnist")
+    found = read_source((replace(recipe, root=os.fspath(root)) if root else recipe).resolved())
+    if not found.has_ratio:
+        _check_conflict(found.recipe)
+    return assemble(found.splits, found.recipe, found.family)
+
+
+def make_dataset(train: Any, validation: Any = None, test: Any = None, **options: Any) -> Dataset:
+    """A data set from images in memory. Each split is anything that `as_split` takes.
+
+    Splits that are left out are drawn from `train`. `options` are those of `dataset`.
+    """
+    recipe = DataRecipe.from_dict({**options, "source": IN_MEMORY}).resolved()
+    _check_conflict(recipe)
+    given = {"train": train, "validation": validation, "test": test}
+    splits = {part: to_split(data) for part, data in given.items() if data is not None}
+    return assemble(splits, recipe, "other")
+
+
+def _check_conflict(recipe: DataRecipe) -> None:
+    if recipe.conflict is not None and not recipe.planted:
+        raise DGWError(
+            f"--conflict sets the ratio of a planted bias, and {recipe.source} has none. "
+            "Leave it out, or add --plant colour, square or corruption."
+        )

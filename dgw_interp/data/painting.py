@@ -1,4 +1,6 @@
-"""Painting a bias into images: a colour, or a coloured square in a corner."""
+"""Painting a bias into images: a colour, a tint, or a coloured square in a corner."""
+
+import itertools
 
 import numpy as np
 from jaxtyping import UInt8
@@ -24,6 +26,24 @@ PALETTE = {
 }
 INK = 100
 FRAGMENTS = 4
+
+
+def palette(count: int) -> dict[str, tuple[int, ...]]:
+    """`count` named colours, as far apart as the palette or, past ten, an RGB lattice allows."""
+    colours: dict[str, tuple[int, ...]] = dict(PALETTE)
+    if count > len(colours):
+        steps = next(steps for steps in itertools.count(3) if steps**3 - steps >= count)
+        levels = [255 * step // (steps - 1) for step in range(steps)]
+        lattice = (rgb for rgb in itertools.product(levels, repeat=3) if len(set(rgb)) > 1)
+        colours = {f"#{bytes(rgb).hex()}": rgb for rgb in lattice}
+    named = list(colours.items())
+    return dict(named[index * len(named) // count] for index in range(count))
+
+
+def tint(images: Images, colours: Colours) -> Images:
+    """Dim each channel by up to two thirds, as if seen through glass of the colour."""
+    gain = (255 + 2 * colours.astype(np.uint32))[:, :, None, None]
+    return (images * gain // 765).astype(np.uint8)
 
 
 def colour_strokes(greys: Greys, colours: Colours) -> Images:

@@ -4,10 +4,9 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
-
 from dgw_interp.config.data import DataRecipe
-from dgw_interp.data.split import Images, Split
+from dgw_interp.data.cache import digest
+from dgw_interp.data.split import Split
 from dgw_interp.errors import unknown
 
 SPLITS = ("train", "validation", "test")
@@ -46,14 +45,6 @@ class Dataset:
         if name.lower() not in SPLIT_NAMES:
             raise unknown("split", name, SPLITS)
         return getattr(self, SPLIT_NAMES[name.lower()])
-
-
-def digest(images: Images) -> str:
-    """The SHA-256 of an array's bytes, read a piece at a time."""
-    hashed = hashlib.sha256()
-    for start in range(0, len(images), 256):
-        hashed.update(np.ascontiguousarray(images[start : start + 256]).data)
-    return hashed.hexdigest()
 
 
 def fingerprint(splits: Mapping[str, Split]) -> str:

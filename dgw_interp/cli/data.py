@@ -1,0 +1,132 @@
+"""`data describe` and `data export`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cyclopts import App
+
+from dgw_interp import files
+from dgw_interp.cli.data_options import DataOptions
+from dgw_interp.cli.reply import Reply, percent, table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from dgw_interp.data import Dataset
+
+command = App(name="data", help="Look at a data set, or write it as image files.")
+_NO_OPTIONS = DataOptions()
+_SHOWN = 12
+"""The most classes and bias values in a printed table or a contact sheet."""
+
+
+@command.command
+def describe(
+    *, data: DataOptions = _NO_OPTIONS, out: Path | None = None, format: str = "png"
+) -> Reply:
+    """Count the images of each split and group.
+
+    Args:
+        out: A folder for a contact sheet and its numbers. Without it, nothing is written.
+        format: The contact sheet's file format: png, pdf or svg.
+    """
+    dataset = data.load()
+    results = _described(dataset)
+    written = []
+    if out is not None:
+        from dgw_interp.plots.style import render
+
+        drawn = render(lambda figure: _draw(figure, dataset), format)
+        for suffix, content in (drawn | {"json": files.to_json(results).encode()}).items():
+            name = f"{files.safe_name(f'data-{dataset.name}')}.{suffix}"
+            written.append(files.write(out.expanduser() / name, content))
+    return Reply(results, written, [*_sizes(results), *_groups(results)])
+
+
+@command.command
+def export(*, data: DataOptions = _NO_OPTIONS, out: Path) -> Reply:
+    """Write a data set as PNG files in LFA's folder layout.
+
+    Args:
+        out: The set's folder, which --data can then name. Several ratios can share one.
+    """
+    from dgw_interp.data import export
+
+    dataset = data.load()
+    results = _described(dataset)
+    return Reply(results, export.export(dataset, out.expanduser()), _sizes(results))
+
+
+def _described(dataset: "Dataset") -> list[dict[str, Any]]:
+    from dgw_interp.data import sets, summary
+
+    return [summary.describe(dataset, part) for part in sets.SPLITS]
+
+
+def _sizes(results: list[dict[str, Any]]) -> list[Any]:
+    first = results[0]
+    heading = (
+        f"{first['data']}: {len(first['class_names'])} classes, "
+        f"{' x '.join(map(str, first['image_size']))} pixels, fingerprint {first['fingerprint']}"
+    )
+    rows = []
+    for result in results:
+        size, count = result["size"], result["conflicting"]
+        shares = ("-", "-") if count is None else (f"{count:,}", percent(count / size))
+        rows.append((result["split"], f"{size:,}", *shares))
+    return [heading, table(("Split", "Images", "Conflicting", "Conflicting %"), rows)]
+
+
+def _groups(results: list[dict[str, Any]]) -> list[Any]:
+    shown: list[Any] = []
+    for result in results:
+        counts = result["group_counts"] or [[count] for count in result["class_counts"]]
+        columns = result["bias_names"][:_SHOWN] if result["group_counts"] else ["Images"]
+        rows = [
+            [name, *(f"{count:,}" for count in row[:_SHOWN])]
+            for name, row in zip(result["class_names"][:_SHOWN], counts, strict=False)
+        ]
+        if result["group_counts"]:
+            for row, aligned in zip(rows, result["aligned_bias"], strict=False):
+                if aligned < _SHOWN:
+                    row[1 + aligned] = f"*{row[1 + aligned]}"
+        shown.append(table((result["split"].capitalize(), *columns), rows))
+    first = results[0]
+    if max(len(first["class_names"]), len(first["bias_names"])) > _SHOWN:
+        shown.append(
+            f"The first {_SHOWN} classes and bias values are shown; --json gives them all."
+        )
+    if first["bias_names"]:
+        return [*shown, "* marks each class's aligned bias value."]
+    return [*shown, "There are no bias labels, so aligned and conflicting images are not counted."]
+
+
+def _draw(figure: "Figure", dataset: "Dataset") -> None:
+    """One panel a split, with a row for each class and a column for each bias value."""
+    from dgw_interp.data import labelling, sets, summary
+    from dgw_interp.plots import style
+    from dgw_interp.plots.contact_sheet import contact_sheet
+
+    splits = [dataset.split(part) for part in sets.SPLITS]
+    grids = [summary.examples(split, _SHOWN) for split in splits]
+    rows, columns = len(grids[0]), max(grid.shape[1] for grid in grids)
+    cell = 0.42 if max(rows, columns) > 4 else 0.8
+    size = (3 * (cell * columns + 0.9), 1.3 * cell * rows + 1.2)
+    panels = style.panels(figure, 1, 3, size=size)
+    for ax, part, split, grid in zip(panels.axes.flat, sets.SPLITS, splits, grids, strict=True):
+        groups: dict[str, Any] = {}
+        if split.bias is not None:
+            counts = labelling.group_counts(split)
+            groups = {"columns": split.bias_names, "counts": counts, "framed": split.aligned_bias}
+        contact_sheet(ax, split.images, grid, rows=split.class_names, **groups)
+        ax.set_title(f"{part}: {len(split):,} images", fontsize=10)
+    train = dataset.train
+    told = "the first images of each class."
+    if train.bias_names:
+        told = (
+            "the first image of each class (rows) and bias value (columns), above the number of "
+            "such images. Frames mark the aligned groups."
+        )
+    if max(len(train.class_names), len(train.bias_names)) > _SHOWN:
+        told += f" At most {_SHOWN} classes and bias values are shown."
+    panels.caption(f"{dataset.name}: {told}")

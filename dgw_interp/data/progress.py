@@ -1,0 +1,32 @@
+"""Notes on what the readers decided, and on how far a long job has come."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from typing import TypeVar
+
+Piece = TypeVar("Piece", bound=Sized)
+_QUIET_SECONDS = 10
+
+
+def note(message: str) -> None:
+    """Tell the user of a choice that was made for them."""
+    logging.getLogger("dgw_interp").info(message)
+
+
+def some(items: Sequence[object], most: int = 5) -> str:
+    """The first few items, each cut to a readable length."""
+    texts = [str(item) for item in items[:most]]
+    shown = ", ".join(text if len(text) < 200 else f"{text[:99]}...{text[-99:]}" for text in texts)
+    return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def counted(pieces: Iterable[Piece], total: int, doing: str) -> Iterator[Piece]:
+    """Pass on pieces of `total` images, with a note of progress every ten seconds."""
+    done, said = 0, time.monotonic()
+    for piece in pieces:
+        yield piece
+        done += len(piece)
+        if time.monotonic() - said > _QUIET_SECONDS:
+            note(f"{doing} images: {done:,} of {total:,}")
+            said = time.monotonic()
