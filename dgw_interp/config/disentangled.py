@@ -133,7 +133,8 @@ class DGWConfig(LFAConfig):
         if context.family == "cmnist":
             return values | (_CMNIST[context.ratio] if context.paper else {})
         if context.family == "bffhq":
-            return values | large | dict(slots=10, slot_width=32, workspace_lr=0.0002, beta=0.5)
+            large |= {"slots": 10, "slot_width": 32, "workspace_lr": 0.0002, "beta": 0.5}
+            return values | large
         if context.family == "cifar10c":
             return values | large | {"slots": 6 if context.ratio == 1 else 5}
         return values | (large if values["encoder"] == "resnet18" else {})

@@ -53,7 +53,7 @@ class DGW(LFA):
     def refine(self, views: Views, branch: str, rng: np.random.Generator) -> tuple[Views, Tensor]:
         config, workspace = self.config, self.workspaces[branch]
         if config.tuned and views.device.type == "cpu" and views.dtype == torch.float32:
-            from dgw_interp.nn.tuned_workspace import tuned_forward  # Numba is slow to import.
+            from dgw_interp.nn.tuned.function import tuned_forward  # Numba is slow to import.
 
             assert isinstance(workspace, Workspace)
             broadcast, mask = tuned_forward(workspace, views.flatten(0, 1), rng)

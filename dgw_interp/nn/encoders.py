@@ -21,7 +21,9 @@ class ScaledLinear(nn.Linear):
     scale = 1.0
 
     def forward(self, images: Tensor) -> Tensor:
-        return torch.add(self.bias, images.flatten(1) @ self.weight.T, alpha=self.scale)
+        # With the batch as its last axis, the product fills whole vector registers.
+        product = self.weight @ images.flatten(1).T
+        return torch.add(self.bias, product.T, alpha=self.scale)
 
 
 def _sequence(**layers: nn.Module) -> nn.Sequential:
