@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from dgw_interp import files
+from dgw_interp.errors import DGWError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,11 +26,24 @@ class Origin:
     """`direct` or `workspace`."""
     data: str
     images: int
+    preprocessing: str | None = None
+    """What a wrapped module was given."""
 
     @classmethod
     def of(cls, subject: "Subject", split: "Split") -> "Origin":
         """The origin of a result of `subject` on `split`."""
-        return cls(subject=subject.name, path=subject.path, data=split.name, images=len(split))
+        return cls.on(subject, split.name, len(split))
+
+    @classmethod
+    def on(cls, subject: "Subject", data: str, images: int) -> "Origin":
+        """The origin of a result on so many images of the named data."""
+        return cls(
+            subject=subject.name,
+            path=subject.path,
+            data=data,
+            images=images,
+            preprocessing=getattr(subject, "preprocessing", None),
+        )
 
     @property
     def label(self) -> str:
@@ -38,7 +52,7 @@ class Origin:
 
     def to_dict(self) -> dict[str, Any]:
         """The keys with which a result's JSON begins."""
-        return dict(vars(self))
+        return {key: value for key, value in vars(self).items() if value is not None}
 
 
 class Result(ABC):
@@ -81,3 +95,36 @@ class Result(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.stem!r})"
+
+
+Part = TypeVar("Part", bound=Result)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SideBySide(Result, Generic[Part]):
+    """Several results of one kind, drawn as one figure."""
+
+    results: Sequence[Part]
+    titles: Sequence[str] | None = None
+    """One for each result, in place of its model's name."""
+    name: str = "comparison"
+    """The stem of its files."""
+
+    def __post_init__(self) -> None:
+        if not self.results or (self.titles and len(self.titles) != len(self.results)):
+            raise DGWError("Give at least one result, and either no titles or one for each.")
+
+    @property
+    def stem(self) -> str:
+        return self.name
+
+    def titled(self) -> list[tuple[Part, str | None]]:
+        """Each result with its title, if it was given one."""
+        titles: Sequence[str | None] = self.titles or [None] * len(self.results)
+        return list(zip(self.results, titles, strict=True))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"results": [result.to_dict() for result in self.results]}
+
+    def record(self) -> dict[str, Any]:
+        return {"results": [result.record() for result in self.results]}

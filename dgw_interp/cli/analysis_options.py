@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from dgw_interp.data import Dataset, Split
     from dgw_interp.subject.base import Subject
 
-_SEVERAL = Parameter(consume_multiple=True)
+_SEVERAL = Parameter(consume_multiple=True, show_default=False)
 Format = Literal["png", "pdf", "svg"]
 
 
@@ -43,13 +43,16 @@ class AnalysisOptions:
     out: Path = Path("dgw-out")
     """The folder for figures and their numbers."""
     format: Annotated[tuple[Format, ...], _SEVERAL] = ("png",)
-    """One or more figure formats."""
+    """One or more figure formats; png by default."""
     path: Literal["direct", "workspace"] | None = None
     """Whether DGW predicts without its workspaces or through them. By default, as it was tested."""
 
     def save(self, results: Iterable["Result"]) -> list[Path]:
         """Write the results' figures and numbers into `out`."""
         return [path for result in results for path in result.save(self.out, self.format)]
+
+
+DEFAULTS = AnalysisOptions()
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Accuracy, overall and by group."""
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
@@ -45,6 +47,14 @@ def group_accuracies(
         "group_mean_accuracy": _mean(groups),
         "worst_group_accuracy": float(groups.min()) if len(groups) else None,
     }
+
+
+def wilson_interval(rate: Any, count: Any) -> tuple[Any, Any]:
+    """The 95% Wilson interval of a rate among `count` images. Both may be arrays."""
+    pull = 1.959964**2 / count
+    centre = (rate + pull / 2) / (1 + pull)
+    half = np.sqrt(pull * rate * (1 - rate) + pull**2 / 4) / (1 + pull)
+    return np.clip(centre - half, 0, rate), np.clip(centre + half, rate, 1)
 
 
 def _mean(values: np.ndarray) -> float | None:

@@ -150,17 +150,35 @@ def panels(
     return Panels(figure, axes.reshape(rows, columns), False)
 
 
+def wrapped_panels(
+    target: Target, count: int, *, each: tuple[float, float], margin: float = 0.3
+) -> Panels:
+    """`count` panels of size `each`, in even rows of up to four. Spare axes are hidden."""
+    rows = -(-count // 4) if target is None or isinstance(target, Figure | SubFigure) else 1
+    columns = -(-count // rows)
+    grid = panels(target, rows, columns, size=(each[0] * columns + margin, each[1] * rows))
+    for spare in grid.axes.flat[count:]:
+        spare.set_visible(False)
+    return grid
+
+
 def legend(
     place: Axes | Figure | SubFigure,
     handles: Sequence[Artist],
     labels: Sequence[object],
+    limit: int = 48,
     **options: Any,
 ) -> None:
     """A legend of literal labels, including those that begin with an underscore."""
     options = {"frameon": False, "fontsize": 8} | options
     made = place.legend(handles, ["-"] * len(handles), **options)
     for entry, label in zip(made.get_texts(), labels, strict=True):
-        entry.set_text(literal(label, 48))
+        entry.set_text(literal(label, limit))
+
+
+def hatch_background(ax: Axes) -> None:
+    """Hatch an axes, so that the NaN cells of an image drawn on it cannot pass for a value."""
+    ax.patch.set(hatch="//////", edgecolor="0.55", facecolor="white", linewidth=0)
 
 
 def checked_formats(formats: str | Sequence[str]) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from dgw_interp.config.data import NAMED
 from dgw_interp.data import Dataset, Split
+from dgw_interp.data.arrays import UNLABELLED
 from dgw_interp.errors import DGWError, warn
 from dgw_interp.subject.base import Subject
 
@@ -40,6 +41,8 @@ def check_size(subject: Subject, size: Sequence[int], data: str) -> None:
 
 def checked_logits(subject: Subject, split: Split) -> np.ndarray:
     """The subject's logits, refused unless there is one for each class and none is NaN."""
+    if split.class_names == UNLABELLED:
+        raise DGWError("This analysis needs labels. Pass (images, labels), or a split.")
     logits = subject.collect(subject.logits, split.images)
     if logits.shape[1] != len(split.class_names):
         raise DGWError(
@@ -56,7 +59,7 @@ def checked_logits(subject: Subject, split: Split) -> np.ndarray:
 
 
 def _with_classes_of(subject: Subject, split: Split) -> Split:
-    if subject.class_names is None or tuple(subject.class_names) == split.class_names:
+    if subject.class_names is None or split.class_names in (subject.class_names, UNLABELLED):
         return split
     known, given = tuple(subject.class_names), split.class_names
     if sorted(known) == sorted(given):

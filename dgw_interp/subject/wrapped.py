@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from dgw_interp.errors import DGWError
 from dgw_interp.subject.base import Branch, Pixels, Subject
-from dgw_interp.subject.preprocessing import Channels, Size, preprocessing_for
+from dgw_interp.subject.preprocessing import Channels, Preprocessing, Size, preprocessing_for
 from dgw_interp.subject.recording import Call, find_layers, tensors_in, watch
 
 Model = Subject | nn.Module | str | os.PathLike[str]
@@ -36,12 +36,14 @@ class Wrapped(Subject):
         probabilities: bool,
     ) -> None:
         self.module, self.name, self.class_names = module, name, class_names
-        self.preprocess = preprocess
+        self._preprocess = preprocess
+        own = not isinstance(preprocess, Preprocessing)
+        self.preprocessing = "the caller's own function" if own else str(preprocess)
         self._features, self._layers, self._probabilities = features, layers, probabilities
 
     def _run(self, images: Tensor) -> Any:
         try:
-            inputs = self.preprocess(images)
+            inputs = self._preprocess(images)
             weights = next((p for p in self.module.parameters() if p.is_floating_point()), None)
             if weights is not None and inputs.is_floating_point():
                 inputs = inputs.to(weights.dtype)

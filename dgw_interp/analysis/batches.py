@@ -1,0 +1,118 @@
+"""Unlabelled inputs that can be fetched in any order, for analyses that need no labels."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils import data as torch_data
+
+from dgw_interp.data import Dataset, Split
+from dgw_interp.errors import DGWError
+from dgw_interp.subject.base import Subject
+from dgw_interp.subject.fit import check_size, fit
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Inputs by position. Nothing is copied until it is fetched."""
+
+    name: str
+    count: int
+    fetch: Callable[[np.ndarray], Any]
+
+    def __getitem__(self, positions: np.ndarray) -> Tensor:
+        """uint8 images in [0, 1], channels first; any other values exactly as they were given."""
+        values = self.fetch(positions)
+        batch = values.detach() if isinstance(values, Tensor) else torch.from_numpy(values)
+        if batch.dtype != torch.uint8:
+            return batch
+        if batch.ndim == 4 and batch.shape[1] not in (1, 3) and batch.shape[3] in (1, 3):
+            batch = batch.permute(0, 3, 1, 2).contiguous()
+        return batch.float().div_(255)
+
+
+def batches_for(subjects: Sequence[Subject], data: Any) -> Batches:
+    """`data`, checked against each subject: a split, an array, or a torch data set or loader."""
+    if isinstance(data, Dataset | Split):
+        split = data.test if isinstance(data, Dataset) else data
+        for subject in subjects:
+            fit(subject, split, data if isinstance(data, Dataset) else None)
+        return Batches(split.name, len(split), split.images.__getitem__)
+    batches = _unlabelled(data)
+    if batches.count:
+        first = batches[np.arange(min(batches.count, 16))]
+        for subject in subjects:
+            _check(subject, first)
+    return batches
+
+
+def _check(subject: Subject, batch: Tensor) -> None:
+    if subject.record is None:
+        return
+    if batch.ndim != 4 or batch.shape[1] != 3 or batch.min() < -0.01 or batch.max() > 1.01:
+        raise DGWError(
+            f"{subject.name} takes RGB images in [0, 1], channels first, but the data has shape "
+            f"{tuple(batch.shape[1:])} and values from {batch.min():.3g} to {batch.max():.3g}. "
+            "Pass images that are not normalised."
+        )
+    check_size(subject, batch.shape[-2:], "the data")
+
+
+def _unlabelled(data: Any) -> Batches:
+    if isinstance(data, Tensor | np.ndarray) and data.ndim:
+        return Batches("data", len(data), data.__getitem__)
+    if isinstance(data, tuple | Mapping) and data:
+        return _unlabelled(_input_of(data))
+    if isinstance(data, torch_data.DataLoader):
+        if data.batch_sampler is None or isinstance(data.dataset, torch_data.IterableDataset):
+            return _unlabelled(_joined(data))
+        return _from_loader(data)
+    if isinstance(data, torch_data.IterableDataset):
+        return _unlabelled(torch_data.DataLoader(data, 256, collate_fn=_stack))
+    if isinstance(data, Iterable | torch_data.Dataset) and not isinstance(data, str | bytes):
+        items: Any = data if hasattr(data, "__getitem__") else list(data)  # type: ignore[arg-type]
+        if isinstance(items, list) and items and np.ndim(_input_of(items[0])) == 4:
+            return _unlabelled(_joined(items))
+        return Batches("data", len(items), lambda rows: _stack([items[int(i)] for i in rows]))
+    raise DGWError(
+        f"Cannot read images from a {type(data).__name__}. "
+        "Pass a split, an array or tensor of images, or a torch Dataset or DataLoader."
+    )
+
+
+def _from_loader(loader: torch_data.DataLoader) -> Batches:
+    """What the loader would yield, but by position: its order and batch size play no part."""
+    sampler: Any = loader.batch_sampler
+    if type(sampler) is torch_data.BatchSampler:
+        sampler = [sampler.sampler]  # With the images that drop_last would lose.
+    keys = sorted(key for batch in sampler for key in batch)
+
+    def fetch(rows: np.ndarray) -> Any:
+        return _input_of(loader.collate_fn([loader.dataset[keys[i]] for i in rows]))
+
+    return Batches("data", len(keys), fetch)
+
+
+def _input_of(item: Any) -> Any:
+    """The image of an (image, label, ...) tuple, or of a dictionary."""
+    if isinstance(item, Mapping):
+        names = ("image", "images", "pixel_values", "input", "inputs", "x")
+        return next((item[name] for name in names if name in item), next(iter(item.values())))
+    return item[0] if isinstance(item, tuple | list) else item
+
+
+def _stack(items: Sequence[Any]) -> Tensor:
+    inputs = [_input_of(item) for item in items]
+    inputs = [np.array(one.convert("RGB")) if hasattr(one, "convert") else one for one in inputs]
+    try:
+        return torch.stack([torch.as_tensor(one) for one in inputs])
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise DGWError(f"The images must be arrays of one size, but: {error}") from error
+
+
+def _joined(batches: Iterable[Any]) -> Tensor:
+    parts = [torch.as_tensor(_input_of(batch)) for batch in batches]
+    return torch.cat(parts) if parts else torch.empty(0)

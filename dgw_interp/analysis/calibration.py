@@ -1,0 +1,228 @@
+"""Whether a model's confidence matches its accuracy."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dgw_interp.analysis.inputs import checked_seed, split_for
+from dgw_interp.analysis.result import Origin, Result, SideBySide
+from dgw_interp.data import Dataset, Split
+from dgw_interp.errors import DGWError, warn
+from dgw_interp.files import plain
+from dgw_interp.metrics.accuracy import wilson_interval
+from dgw_interp.metrics.calibration import (
+    Reliability,
+    checked_bins,
+    checked_resamples,
+    fit_temperature,
+    reliability,
+)
+from dgw_interp.metrics.probabilities import Predictions
+from dgw_interp.subject.base import Subject
+from dgw_interp.subject.fit import checked_logits
+from dgw_interp.subject.wrapped import Model, as_subject
+
+if TYPE_CHECKING:
+    from dgw_interp.plots.reliability import Diagram
+    from dgw_interp.plots.style import Target
+
+_log = logging.getLogger("dgw_interp")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Calibration(Result):
+    """Calibration metrics for `all` images and, if there are any, `aligned` and `conflicting`."""
+
+    origin: Origin
+    raw: dict[str, Reliability]
+    """Of the model's own logits, by subset."""
+    scaled: dict[str, Reliability]
+    """Of the logits divided by `temperature`. Empty if there is none."""
+    temperature: float | None
+    validation: str | None
+    """The images on which the temperature was fitted."""
+    bins: int
+    resamples: int
+    seed: int
+
+    @property
+    def ece(self) -> float:
+        """Top-label ECE of all images."""
+        return self.raw["all"].scores["ece"]
+
+    @property
+    def ece_pooled(self) -> float:
+        """The pooled ECE of all images, which is the one to set beside the DGW paper's."""
+        return self.raw["all"].scores["ece_pooled"]
+
+    @property
+    def nll(self) -> float:
+        """The negative log-likelihood of all images."""
+        return self.raw["all"].scores["nll"]
+
+    @property
+    def stem(self) -> str:
+        return f"calibration-{self.origin.subject}"
+
+    def to_dict(self) -> dict[str, Any]:
+        rest = {
+            "temperature": self.temperature,
+            "scaled": _subsets(self.scaled) if self.scaled else None,
+            "settings": {
+                "bins": self.bins,
+                "resamples": self.resamples,
+                "seed": self.seed,
+                "validation": self.validation,
+            },
+        }
+        return plain(self.origin.to_dict() | _subsets(self.raw) | rest)
+
+    def diagram(self, subset: str, title: str | None = None) -> "Diagram":
+        """The numbers of one reliability diagram."""
+        from dgw_interp.plots.reliability import Curve, Diagram
+
+        if subset not in self.raw:
+            raise DGWError(
+                f"{self.origin.data} has no {subset!r} images. Choose from: {', '.join(self.raw)}."
+            )
+        shown = {"T = 1": self.raw[subset]}
+        if self.temperature is not None:
+            shown[f"T = {float(f'{self.temperature:.3g}'):g}"] = self.scaled[subset]
+        curves = [
+            Curve(
+                label=f"{name}: ECE {100 * part.scores['ece']:.1f}%",
+                confidence=part.confidence,
+                accuracy=part.accuracy,
+                interval=wilson_interval(part.accuracy, np.maximum(part.counts, 1)),
+                counts=part.counts,
+            )
+            for name, part in shown.items()
+        ]
+        images = self.raw[subset].counts.sum()
+        return Diagram(f"{title or self.origin.label}\n{subset}: {images:,} images", curves)
+
+    def plot(self, ax: "Target" = None, *, subset: str | None = None) -> Any:
+        """A reliability diagram of each subset; on a single axes, of `subset` or all images."""
+        from matplotlib.axes import Axes
+
+        from dgw_interp.plots.reliability import draw
+
+        subsets = [subset or "all"] if subset or isinstance(ax, Axes) else list(self.raw)
+        return draw(ax, [self.diagram(name) for name in subsets], _caption([self]))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CalibrationPanels(SideBySide[Calibration]):
+    """Several models' reliability diagrams in one figure."""
+
+    name: str = "calibration"
+    subset: str = "all"
+
+    def plot(self, ax: "Target" = None) -> Any:
+        from dgw_interp.plots.reliability import draw
+
+        diagrams = [result.diagram(self.subset, title) for result, title in self.titled()]
+        return draw(ax, diagrams, _caption(self.results))
+
+
+def _caption(results: Sequence[Calibration]) -> str:
+    data = ", ".join(dict.fromkeys(result.origin.data for result in results))
+    text = (
+        f"Top-label calibration on {data}. Each point is one equal-width bin, with the 95% Wilson "
+        "interval of its accuracy; bars count the bin's images."
+    )
+    if fitted := dict.fromkeys(r.validation for r in results if r.validation and r.scaled):
+        text += f" T = 1 is the model as it is; the other T is fitted on {', '.join(fitted)}."
+    return text
+
+
+def _subsets(parts: dict[str, Reliability]) -> dict[str, Any]:
+    def numbers(part: Reliability) -> dict[str, Any]:
+        bins = {"count": part.counts, "confidence": part.confidence, "accuracy": part.accuracy}
+        return {
+            "images": part.counts.sum(),
+            **part.scores,
+            "intervals": part.intervals,
+            "bins": bins,
+        }
+
+    others = {name: parts.get(name) for name in ("aligned", "conflicting")}
+    return numbers(parts["all"]) | {name: part and numbers(part) for name, part in others.items()}
+
+
+def calibration(
+    model: Model,
+    data: Any,
+    *,
+    validation: Any = None,
+    bins: int = 15,
+    resamples: int = 1000,
+    seed: int = 0,
+) -> Calibration:
+    """ECE, NLL and reliability diagrams, before and after temperature scaling.
+
+    Args:
+        model: A subject, an `nn.Module` or the path of a checkpoint.
+        data: A split, a data set (for its test split), or anything that `as_split` takes.
+        validation: The images to fit a temperature on. A data set brings its own.
+        bins: For every ECE but the pooled one, which always has 10.
+        resamples: For the bootstrap intervals; 0 leaves them out.
+        seed: Seeds the bootstrap.
+    """
+    settings = {
+        "bins": checked_bins(bins),
+        "resamples": checked_resamples(resamples),
+        "seed": checked_seed(seed),
+    }
+    subject = as_subject(model)
+    split = split_for(subject, data)
+    logits = checked_logits(subject, split).astype(np.float64)
+    if logits.min() >= 0 and np.allclose(logits.sum(axis=1), 1, atol=1e-2):
+        warn(
+            f"The outputs of {subject.name} look like probabilities, but are scored as logits. "
+            "If it ends in a softmax, use wrap(module, probabilities=True)."
+        )
+    subsets = {"all": np.ones(len(split), dtype=bool)}
+    if (conflicting := split.conflicting) is not None:
+        subsets |= {"aligned": ~conflicting, "conflicting": conflicting}
+
+    def score(values: np.ndarray) -> dict[str, Reliability]:
+        return {
+            name: reliability(Predictions.of(split.labels[rows], values[rows]), **settings)
+            for name, rows in subsets.items()
+            if rows.any()
+        }
+
+    source = data if validation is None and isinstance(data, Dataset) else validation
+    source = source.validation if isinstance(source, Dataset) else source
+    held_out = None if source is None else split_for(subject, source)
+    temperature = None if held_out is None else _temperature(subject, held_out, split)
+    return Calibration(
+        origin=Origin.of(subject, split),
+        raw=score(logits),
+        scaled={} if temperature is None else score(logits / temperature),
+        temperature=temperature,
+        validation=None if held_out is None else f"{len(held_out):,} images of {held_out.name}",
+        **settings,
+    )
+
+
+def _temperature(subject: Subject, validation: Split, scored: Split) -> float | None:
+    if np.array_equal(validation.labels, scored.labels) and np.array_equal(
+        validation.images, scored.images
+    ):
+        warn("The temperature is fitted on the images that are scored, which flatters it.")
+    temperature = fit_temperature(
+        logits=checked_logits(subject, validation), labels=validation.labels
+    )
+    if temperature is None:
+        _log.info(
+            "No temperature fits %s on %s: its predictions there are all right, or no better "
+            "than chance. Scaled metrics are left out.",
+            subject.name,
+            validation.name,
+        )
+    return temperature

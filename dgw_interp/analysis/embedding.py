@@ -1,0 +1,263 @@
+"""What each branch's features cluster by: the class, or the bias."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dgw_interp.analysis.inputs import checked_seed, split_for
+from dgw_interp.analysis.result import Origin, Result, SideBySide
+from dgw_interp.data import Split
+from dgw_interp.errors import DGWError, unknown, warn
+from dgw_interp.files import plain
+from dgw_interp.metrics.clustering import RESTARTS, kmeans_clusters, v_score
+from dgw_interp.metrics.projection import Points, is_constant, project, projection_settings
+from dgw_interp.subject.base import Subject
+from dgw_interp.subject.wrapped import Model, as_subject
+
+if TYPE_CHECKING:
+    from dgw_interp.plots.scatter import Scatter
+    from dgw_interp.plots.style import Target
+
+Scores = dict[str, float | None]
+"""`v_score` of k-means on the features, `v_score_2d` of k-means on the embedding, and
+`v_score_predictions` of the branch's head."""
+
+_SCORE_NAMES = {"v_score": "features", "v_score_2d": "2-D", "v_score_predictions": "predictions"}
+_MEANT_FOR = {"intrinsic": "class", "bias": "bias"}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Embedding(Result):
+    """Each branch's features in two dimensions, with their V-scores."""
+
+    origin: Origin
+    points: dict[str, Points | None]
+    """By branch. None for features that are constant or not finite."""
+    scores: dict[str, dict[str, Scores]]
+    """By branch, and then by the labels that are scored against: `class` or `bias`."""
+    labels: dict[str, np.ndarray]
+    """Each image's `class` and, if known, `bias` label."""
+    names: dict[str, tuple[str, ...]]
+    projection: str
+    settings: dict[str, Any]
+
+    @property
+    def v_score(self) -> float | None:
+        """Of k-means on the intrinsic features, against the classes."""
+        return self.scores.get("intrinsic", {}).get("class", {}).get("v_score")
+
+    @property
+    def stem(self) -> str:
+        return f"{self.projection}-{self.origin.subject}"
+
+    def to_dict(self) -> dict[str, Any]:
+        headline = self.scores.get("intrinsic", {}).get("class", dict.fromkeys(_SCORE_NAMES))
+        rest = {
+            "branches": self.scores,
+            "undefined": [branch for branch, points in self.points.items() if points is None],
+            "projection": self.projection,
+            "settings": self.settings,
+        }
+        return plain(self.origin.to_dict() | headline | rest)
+
+    def record(self) -> dict[str, Any]:
+        points = {
+            branch: None
+            if xy is None
+            else dict(zip("xy", xy.T.astype(float).round(3), strict=True))
+            for branch, xy in self.points.items()
+        }
+        return self.to_dict() | plain(
+            {"points": points, "labels": self.labels, "names": self.names}
+        )
+
+    def scatter(self, branch: str, by: str, title: str | None = None) -> "Scatter":
+        """The numbers of one panel."""
+        from dgw_interp.plots.scatter import Scatter
+
+        if branch not in self.points:
+            raise unknown(f"branch of {self.origin.subject}:", branch, self.points)
+        if by not in self.labels:
+            raise unknown("kind of label", by, self.labels)
+        scores = self.scores[branch][by].items()
+        shown = [f"{_SCORE_NAMES[key]} {value:.2f}" for key, value in scores if value is not None]
+        return Scatter(
+            title=f"{title or self.origin.label}\n{branch} features by {by} label",
+            note="V-score: " + ", ".join(shown) if shown else "",
+            points=self.points[branch],
+            labels=self.labels[by],
+            names=self.names[by],
+            kind=by.capitalize(),
+        )
+
+    def plot(self, ax: "Target" = None, *, branch: str | None = None, by: str | None = None) -> Any:
+        """A column for each branch, and a row coloured by `class` above one coloured by `bias`.
+
+        A single axes gets one panel: by default, the intrinsic features by class.
+        """
+        from matplotlib.axes import Axes
+
+        from dgw_interp.plots.scatter import draw
+
+        branches = [branch] if branch else list(self.points)
+        kinds = [by] if by else list(self.labels)
+        if isinstance(ax, Axes):
+            branches, kinds = branches[:1], [by or self.natural_labels(branches[0])]
+        rows = [[self.scatter(name, kind) for name in branches] for kind in kinds]
+        return draw(ax, rows, _caption([self]))
+
+    def natural_labels(self, branch: str) -> str:
+        """The labels that a branch is meant to cluster by, or the classes if those are unknown."""
+        return _MEANT_FOR[branch] if _MEANT_FOR.get(branch) in self.labels else "class"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EmbeddingPanels(SideBySide[Embedding]):
+    """A column for each model: its intrinsic features by class, above its bias ones by bias."""
+
+    name: str = "embeddings"
+    branch: str | None = None
+    """Draw only this branch's row."""
+    by: str | None = None
+    """Colour every row by `class` or by `bias`."""
+
+    def plot(self, ax: "Target" = None) -> Any:
+        from dgw_interp.plots.scatter import draw
+
+        present = dict.fromkeys(branch for result in self.results for branch in result.points)
+        if self.branch and self.branch not in present:
+            raise unknown("branch", self.branch, present)
+        rows = [
+            [
+                result.scatter(branch, self.by or result.natural_labels(branch), title)
+                if branch in result.points
+                else None
+                for result, title in self.titled()
+            ]
+            for branch in ([self.branch] if self.branch else present)
+        ]
+        return draw(ax, rows, _caption(self.results))
+
+
+def _caption(results: Sequence[Embedding]) -> str:
+    sources = dict.fromkeys(
+        f"{'UMAP' if result.projection == 'umap' else 't-SNE'} of {result.origin.images:,} "
+        f"images of {result.origin.data}."
+        for result in results
+    )
+    return " ".join(sources) + (
+        " V-scores set the colouring labels against k-means on the features, k-means on this 2-D "
+        "picture, and the head's predictions. Distances between clusters carry little meaning."
+    )
+
+
+def embed(
+    model: Model,
+    data: Any,
+    *,
+    projection: str = "tsne",
+    branch: str | None = None,
+    perplexity: float = 30,
+    neighbours: int = 15,
+    seed: int = 0,
+) -> Embedding:
+    """t-SNE or UMAP of each branch's features, with V-scores against class and bias labels.
+
+    Args:
+        model: A subject, an `nn.Module` or the path of a checkpoint.
+        data: A split, a data set (for its test split), or anything that `as_split` takes.
+        projection: `tsne` or `umap`.
+        branch: Embed only `intrinsic` or only `bias`.
+        perplexity: For t-SNE. It is lowered to a third of the number of images.
+        neighbours: For UMAP.
+        seed: Seeds the projection and k-means.
+    """
+    subject, seed = as_subject(model), checked_seed(seed)
+    if branch is not None and branch not in subject.branches:
+        raise DGWError(
+            f"{subject.name} has no {branch!r} branch. Choose from: {', '.join(subject.branches)}."
+        )
+    split = split_for(subject, data, needs_logits=False)
+    neighbourhood: dict[str, Any] = {"perplexity": perplexity, "neighbours": neighbours}
+    settings = projection_settings(projection, len(split), **neighbourhood)
+    labels, names = {"class": split.labels}, {"class": split.class_names}
+    if split.bias is None:
+        note = "%s has no bias labels, so features are coloured and scored by class only."
+        logging.getLogger("dgw_interp").info(note, split.name)
+    else:
+        labels["bias"], names["bias"] = split.bias, split.bias_names
+    features = subject.collect(subject.features, split.images)
+    points: dict[str, Points | None] = {}
+    scores = {}
+    for name in [branch] if branch else subject.branches:
+        points[name] = None
+        if _can_be_embedded(features[name], f"The {name} features of {subject.name}"):
+            points[name] = project(features[name], projection, seed=seed, **neighbourhood)
+        predictions = _predictions(subject, name, split)
+        scores[name] = _scores(features[name], points[name], predictions, labels, seed)
+    return Embedding(
+        origin=Origin.of(subject, split),
+        points=points,
+        scores=scores,
+        labels=labels,
+        names=names,
+        projection=projection,
+        settings=settings | {"seed": seed, "kmeans_restarts": RESTARTS},
+    )
+
+
+def _can_be_embedded(features: np.ndarray, which: str) -> bool:
+    if not np.isfinite(features).all():
+        warn(f"{which} hold NaN or infinity, so they are not embedded. Check its weights.")
+        return False
+    if is_constant(features):
+        warn(
+            f"{which} are constant on these images, so there is nothing to embed. Its units may "
+            "have died: train again with a lower learning rate, or choose another layer."
+        )
+        return False
+    return True
+
+
+def _predictions(subject: Subject, branch: str, split: Split) -> np.ndarray | None:
+    """The head's classes, or None for a backbone or a classifier of other classes."""
+
+    def logits(images: np.ndarray) -> np.ndarray:
+        return subject.collect(lambda pixels: subject.logits(pixels, branch), images)
+
+    try:
+        width = logits(split.images[:2]).shape[1]
+    except DGWError:
+        return None
+    if width != len(split.class_names):
+        return None
+    values = logits(split.images)
+    return None if np.isnan(values).any() else values.argmax(axis=1)
+
+
+def _scores(
+    features: np.ndarray,
+    points: Points | None,
+    predictions: np.ndarray | None,
+    labels: dict[str, np.ndarray],
+    seed: int,
+) -> dict[str, Scores]:
+    counts = {kind: len(np.unique(values)) for kind, values in labels.items()}
+    clusters: dict[int, list[np.ndarray | None]] = {}
+    for k in set(counts.values()):
+        if k < 2:
+            clusters[k] = [None, None, None]
+        elif points is None:
+            clusters[k] = [None, None, predictions]
+        else:
+            clusters[k] = [*(kmeans_clusters(x, k, seed) for x in (features, points)), predictions]
+    return {
+        kind: {
+            key: None if found is None else v_score(values, found)
+            for key, found in zip(_SCORE_NAMES, clusters[counts[kind]], strict=True)
+        }
+        for kind, values in labels.items()
+    }

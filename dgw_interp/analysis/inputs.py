@@ -1,0 +1,58 @@
+"""From what a caller passes to a subject and a split that suits it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dgw_interp.data import Dataset, Split, as_split
+from dgw_interp.errors import DGWError
+from dgw_interp.subject.base import Subject
+from dgw_interp.subject.fit import fit
+
+
+def split_for(subject: Subject, data: Any, *, needs_logits: bool = True) -> Split:
+    """`data` as a checked split. A data set stands for its test split.
+
+    Without `needs_logits`, a module that names no classes may be a backbone, or know other ones.
+    """
+    if isinstance(data, Dataset):
+        return fit(subject, data.test, data)
+    if isinstance(data, Split):
+        incomplete = data.bias is not None and not data.aligned_bias
+        return fit(subject, as_split(data) if incomplete else data)
+    split = as_split(data)
+    if needs_logits or subject.class_names:
+        split = _numbered_as_logits(subject, split)
+    return fit(subject, split)
+
+
+def _numbered_as_logits(subject: Subject, split: Split) -> Split:
+    """Bare integer labels count the subject's logits, though they may not reach the last."""
+    if not all(name.isdecimal() for name in split.class_names):
+        return split
+    names = subject.class_names
+    if names is None:
+        width = subject.collect(subject.logits, split.images[:2]).shape[1]
+        names = tuple(map(str, range(width)))
+    elif set(split.class_names) <= set(names):
+        return _among(split, names, [names.index(name) for name in split.class_names])
+    numbers = [int(name) for name in split.class_names]
+    return _among(split, names, numbers) if max(numbers) < len(names) else split
+
+
+def _among(split: Split, names: tuple[str, ...], positions: list[int]) -> Split:
+    aligned = dict(zip(positions, split.aligned_bias, strict=False))
+    return replace(
+        split,
+        labels=np.array(positions, dtype=np.int64)[split.labels],
+        class_names=names,
+        aligned_bias=tuple(aligned.get(i, 0) for i in range(len(names))) if aligned else (),
+    )
+
+
+def checked_seed(seed: int) -> int:
+    """A seed that every library accepts."""
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**32:
+        raise DGWError(f"seed must be a whole number within the limits of 0 and {2**32 - 1}.")
+    return int(seed)

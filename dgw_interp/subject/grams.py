@@ -1,0 +1,96 @@
+"""The Gram matrix of every layer of one branch, made while its activations are live."""
+
+import weakref
+from collections import Counter
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from dgw_interp.errors import DGWError, warn
+from dgw_interp.metrics.hsic import Gram, Grams, centred_gram
+from dgw_interp.subject.base import Subject
+from dgw_interp.subject.recording import Call, find_layers, image_axes, watch
+
+
+class LayerGrams:
+    """One branch's layers, in running order. Use it in evaluation mode and without gradients."""
+
+    def __init__(
+        self, subject: Subject, branch: str, layers: str | Sequence[str] | None, sample: Tensor
+    ) -> None:
+        self.subject, self.branch = subject, subject.branch(branch)
+        root = self.branch.root
+        wanted = find_layers(root, self.branch.layers if layers is None else layers)
+        found = image_axes(root, wanted, self._run, sample)
+        self._axes = {call: axes for call, axes in found.items() if set(axes) - {None}}
+        self._layers = list(dict.fromkeys(call.layer for call in self._axes))
+        # These often hand on the tensor that was just seen, whose Gram matrix is known.
+        self._relays = {
+            name
+            for name, module in root.named_modules()
+            if isinstance(module, nn.Identity | nn.Dropout) or list(module.children())
+        }
+        runs = Counter(call.layer for call in found)
+        self.names = tuple(
+            (call.layer or "output") + (f"#{call.number}" if runs[call.layer] > 1 else "")
+            for call in self._axes
+        )
+        self.skipped = tuple(layer for layer in wanted if layer not in self._layers)
+        if not self.names:
+            raise DGWError(
+                f"None of the chosen layers of {subject.name} runs and returns a tensor for each "
+                "image. Choose others with layers=... or --layers."
+            )
+        if self.skipped:
+            warn(
+                f"Skipped these layers of {subject.name}, which never run or return no tensor for "
+                f"each image: {listed(self.skipped)}."
+            )
+
+    def _run(self, batch: Tensor) -> None:
+        if batch.dtype == torch.float64 and (
+            self.subject.record or self.subject.device.type == "mps"
+        ):
+            batch = batch.float()
+        # A copy, since a first layer that works in place would change what the next model sees.
+        self.branch.run(batch.to(self.subject.device, copy=True))
+
+    def __call__(self, batch: Tensor) -> Grams:
+        """One forward pass. No activation is kept beyond its layer's hook."""
+        grams: dict[Call, Gram] = {}
+        last: tuple[weakref.ref[Tensor], int, Gram] | None = None
+
+        def see(call: Call, tensors: list[Tensor]) -> None:
+            nonlocal last
+            if call not in self._axes:
+                return
+            only = tensors[0] if len(tensors) == 1 and not tensors[0].is_inference() else None
+            same = last and only is not None and last[0]() is only and last[1] == only._version
+            if last and same and call.layer in self._relays:
+                grams[call] = last[2]
+                return
+            pairs = zip(tensors, self._axes[call], strict=False)
+            parts = [_images_first(t, axis, len(batch)) for t, axis in pairs if axis is not None]
+            grams[call] = centred_gram(parts)
+            last = None if only is None else (weakref.ref(only), only._version, grams[call])
+
+        with watch(self.branch.root, self._layers, see):
+            self._run(batch)
+        if missing := [call.layer for call in self._axes if call not in grams]:
+            raise DGWError(
+                f"Layer {missing[0]!r} of {self.subject.name} runs for some images and not for "
+                "others, so it has no CKA. Leave it out with layers=... or --layers."
+            )
+        return torch.stack([grams[call] for call in self._axes])
+
+
+def _images_first(tensor: Tensor, axis: int, count: int) -> Tensor:
+    """Window attention folds several rows an image into that axis, one image after another."""
+    return tensor.movedim(axis, 0).unflatten(0, (count, -1))
+
+
+def listed(names: Sequence[str]) -> str:
+    """Layer names for a message."""
+    more = f" and {len(names) - 12} more" if len(names) > 12 else ""
+    return ", ".join(names[:12]) + more

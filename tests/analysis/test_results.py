@@ -1,0 +1,174 @@
+"""`evaluate`, `calibration` and `embed` on models whose answers are known, and their figures."""
+
+import json
+import sys
+from dataclasses import replace
+from types import SimpleNamespace
+
+import matplotlib as mpl
+import numpy as np
+import pytest
+import torch
+from matplotlib.figure import Figure
+from pytest import approx
+from torch import nn
+from toy_models import Rows, TwoBranches, mlp, stripes
+
+from dgw_interp import metrics
+from dgw_interp.analysis.calibration import CalibrationPanels, calibration
+from dgw_interp.analysis.cka import cka
+from dgw_interp.analysis.embedding import EmbeddingPanels, embed
+from dgw_interp.analysis.evaluation import evaluate
+from dgw_interp.errors import DGWError, DGWWarning
+from dgw_interp.plots import style
+from dgw_interp.subject.wrapped import wrap
+
+SPLIT = stripes()
+SHORTCUT = wrap(Rows(5), name="shortcut")
+UNLABELLED = replace(SPLIT, bias=None, bias_names=(), aligned_bias=())
+
+
+@pytest.fixture(scope="module")
+def embedding():
+    return embed(TwoBranches(), SPLIT)
+
+
+def test_a_model_that_reads_the_bias_fails_exactly_the_conflicting_images():
+    found = evaluate(SHORTCUT, SPLIT).to_dict()
+    assert (found["subject"], found["path"], found["images"]) == ("shortcut", "direct", 90)
+    assert found["accuracy"] == approx(1 - SPLIT.conflicting.mean())
+    assert (found["aligned_accuracy"], found["conflicting_accuracy"]) == (1, 0)
+    assert (found["group_mean_accuracy"], found["worst_group_accuracy"]) == approx((1 / 3, 0))
+    bars, grid = evaluate(SHORTCUT, SPLIT).plot(Figure())[0]
+    assert [bar.get_height() for bar in bars.patches][1:3] == [100, 0]
+    assert np.array_equal(grid.images[0].get_array(), 100 * np.eye(3))
+
+
+def test_without_bias_labels_what_needs_them_is_left_out():
+    assert evaluate(Rows(0), UNLABELLED).worst_group_accuracy is None
+    assert evaluate(Rows(0), UNLABELLED).plot(Figure()).shape == (1, 2)
+    assert calibration(SHORTCUT, UNLABELLED).to_dict()["conflicting"] is None
+    assert list(embed(Rows(0), UNLABELLED.sample(12)).scores["intrinsic"]) == ["class"]
+
+
+def test_calibration_scores_each_subset_with_a_temperature_from_validation_data():
+    held_out = stripes(seed=1)
+    result = calibration(SHORTCUT, SPLIT, validation=held_out)
+    logits, held = (Rows(5)(torch.tensor(s.images) / 255).numpy() for s in (SPLIT, held_out))
+    temperature = metrics.fit_temperature(logits=held, labels=held_out.labels)
+    found, rows = result.to_dict(), SPLIT.conflicting
+    assert found["temperature"] == approx(temperature)
+    whole = {"logits": logits, "labels": SPLIT.labels}
+    assert found["ece"] == approx(metrics.expected_calibration_error(**whole))
+    assert found["ece_pooled"] == approx(metrics.pooled_calibration_error(**whole))
+    part = {"logits": logits[rows] / temperature, "labels": SPLIT.labels[rows]}
+    assert found["scaled"]["conflicting"]["nll"] == approx(metrics.negative_log_likelihood(**part))
+
+
+def test_the_diagram_shows_its_bins_and_their_counts():
+    result, ax = calibration(mlp(), SPLIT), Figure().subplots()
+    assert result.plot(ax) is ax
+    bins = result.raw["all"]
+    assert np.array_equal(ax.lines[1].get_ydata(), bins.accuracy[bins.counts > 0])
+    assert [bar.get_height() for bar in ax.child_axes[0].patches] == list(bins.counts)
+    assert CalibrationPanels([result] * 5).plot(Figure()).shape == (2, 3)
+
+
+def test_calibration_warns_of_a_softmax_and_of_fitting_on_scored_images():
+    model = nn.Sequential(Rows(5), nn.Softmax(1))
+    with pytest.warns(DGWWarning, match="probabilities=True"):
+        calibration(model, SPLIT, resamples=0)
+    told = calibration(wrap(model, probabilities=True), SPLIT, resamples=0)
+    with pytest.warns(DGWWarning, match="images that are scored"):
+        assert told.nll == approx(calibration(SHORTCUT, SPLIT, validation=SPLIT).nll)
+
+
+def test_each_branch_clusters_by_what_it_reads(embedding):
+    scores = embedding.to_dict()["branches"]
+    assert embedding.to_dict()["v_score"] == embedding.v_score == approx(1)
+    for branch, own, other in [("intrinsic", "class", "bias"), ("bias", "bias", "class")]:
+        assert list(scores[branch][own].values()) == approx([1, 1, 1])
+        assert max(scores[branch][other].values()) < 0.4
+
+
+def test_each_point_has_its_labels_colour(embedding):
+    dots = embedding.plot(Figure().subplots(), branch="bias").collections[0]
+    drawn = dict(zip(map(tuple, dots.get_offsets().data), dots.get_facecolors(), strict=True))
+    for point, label in zip(embedding.points["bias"].astype(float), SPLIT.bias, strict=True):
+        assert mpl.colors.to_hex(drawn[tuple(point)]) == style.colour(label)
+
+
+def test_the_seed_decides_the_embedding(embedding):
+    again, other = (embed(TwoBranches(), SPLIT, branch="bias", seed=seed) for seed in (0, 1))
+    assert np.array_equal(again.points["bias"], embedding.points["bias"])
+    assert not np.array_equal(other.points["bias"], embedding.points["bias"])
+
+
+def test_constant_features_get_a_message_and_an_empty_panel(embedding):
+    dead = mlp()
+    nn.init.zeros_(dead[1].weight)
+    with pytest.warns(DGWWarning, match="features of Sequential are constant"):
+        result = embed(dead, SPLIT)
+    assert (result.v_score, result.to_dict()["undefined"]) == (None, ["intrinsic"])
+    axes = EmbeddingPanels([result, embedding], ["Dead", "Live"]).plot(Figure())
+    assert "constant" in axes[0, 0].texts[0].get_text()
+    assert axes[1, 1].get_title() == "Live\nbias features by bias label"
+
+
+@pytest.mark.parametrize("takes_the_option", [True, False])
+def test_umap_gets_only_the_options_that_its_version_has(monkeypatch, takes_the_option):
+    """With a stand-in, as umap-learn compiles for most of a minute."""
+    got = {}
+
+    def old(*, init, random_state, n_jobs, n_neighbors, min_dist):
+        got["n_neighbors"] = n_neighbors
+        return SimpleNamespace(fit_transform=lambda features: init)
+
+    def new(*, compatibility_layout, **options):
+        got["compatibility_layout"] = compatibility_layout
+        return old(**options)
+
+    monkeypatch.setitem(sys.modules, "umap", SimpleNamespace(UMAP=new if takes_the_option else old))
+    assert embed(Rows(0), SPLIT.sample(9), projection="umap").stem == "umap-Rows"
+    assert got == {"n_neighbors": 8} | ({"compatibility_layout": True} if takes_the_option else {})
+
+
+def test_saving_is_reproducible_and_leaves_matplotlib_alone(tmp_path):
+    before = dict(dict.items(mpl.rcParams))
+    result = cka(mlp(), data=SPLIT)
+    first, second = (result.save(tmp_path / name, style.FORMATS) for name in "ab")
+    assert [path.suffix for path in first] == [".png", ".pdf", ".svg", ".json"]
+    assert [path.read_bytes() for path in first] == [path.read_bytes() for path in second]
+    assert b"/FontFile2" in first[1].read_bytes()
+    assert b"/Type3" not in first[1].read_bytes()
+    assert json.loads(first[3].read_text()) == result.to_dict()
+    assert dict(dict.items(mpl.rcParams)) == before
+    with pytest.raises(DGWError, match="png"):
+        result.save(tmp_path, ["jpg"])
+
+
+def test_plot_without_axes_opens_a_pyplot_figure():
+    from matplotlib import pyplot
+
+    figure = cka(mlp(), data=SPLIT).plot().figure
+    assert figure is pyplot.gcf()
+    pyplot.close(figure)
+
+
+@pytest.mark.parametrize("analysis", [evaluate, calibration, embed, lambda m, d: cka(m, data=d)])
+def test_users_text_is_never_mathtext(analysis, tmp_path):
+    names = (r"$\broken{$", "_<script>&", "=1+1\x1b")
+    result = analysis(wrap(Rows(0), name=r"../$\oops$"), stripes(9, names, bias_names=names))
+    files = result.save(tmp_path, "svg")
+    assert {path.parent for path in files} == {tmp_path}
+    assert "<script>" not in files[0].read_text()
+
+
+def test_a_legend_keeps_a_name_that_begins_with_an_underscore():
+    ax = embed(Rows(0), stripes(9, ("_a", "$b$", "c"))).plot(Figure().subplots())
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["_a", r"\$b\$", "c"]
+
+
+def test_every_class_has_its_own_look():
+    assert len({(style.colour(i), style.marker(i)) for i in range(1000)}) == 1000
+    assert tuple(map(style.colour, range(10))) == style.PALETTE
