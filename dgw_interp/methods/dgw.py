@@ -56,13 +56,14 @@ class DGW(LFA):
             from dgw_interp.nn.tuned.function import tuned_forward  # Numba is slow to import.
 
             assert isinstance(workspace, Workspace)
-            broadcast, mask = tuned_forward(workspace, views.flatten(0, 1), rng)
+            broadcast, spread = tuned_forward(workspace, views.flatten(0, 1), rng)
         else:
             broadcast, mask = workspace(views.flatten(0, 1))
+            spread = entropy(mask)
         kept = torch.from_numpy(rng.beta(config.beta, config.beta, (len(views), 1, 1)))
         kept = kept.to(views.dtype).to(views.device, non_blocking=True)
         combined = self._combine(views, broadcast.view_as(views), kept)
-        return combined, entropy(mask) * (len(views) * config.lambda_entropy)
+        return combined, spread * (len(views) * config.lambda_entropy)
 
     def classify(self, features: Mapping[str, Tensor], branch: str = "intrinsic") -> Tensor:
         joined = torch.cat([features["intrinsic"], features["bias"]], dim=-1)

@@ -23,6 +23,8 @@ def as_tensor(images: np.ndarray) -> Tensor:
 
 def to_pixels(images: Tensor, device: torch.device) -> Tensor:
     """uint8 images as floats in [0, 1]."""
+    if device.type == "cpu":  # NumPy converts and divides in one vectorised pass.
+        return torch.from_numpy(np.divide(images.numpy(), 255, dtype=np.float32))
     return images.to(device, non_blocking=True).float().div_(255)
 
 

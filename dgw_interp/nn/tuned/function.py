@@ -1,7 +1,9 @@
 """The kernel as a differentiable torch function."""
 
+from functools import cache
 from typing import Any
 
+import numba
 import numpy as np
 import torch
 from jaxtyping import Float
@@ -13,92 +15,89 @@ from dgw_interp.nn.tuned.lanes import LANES
 from dgw_interp.nn.workspace import HEADS, Workspace
 
 
-def _blocks(x: Float[Tensor, "row column batch"]) -> np.ndarray:
+def _blocks(x: Float[Tensor, "entry batch"], columns: int) -> np.ndarray:
     """A view of shape (block, row, column, LANES)."""
     array = x.detach().contiguous().numpy()
-    return array.reshape(*array.shape[:2], -1, LANES).transpose(2, 0, 1, 3)
+    return array.reshape(len(array) // columns, columns, -1, LANES).transpose(2, 0, 1, 3)
 
 
-def _unpack(flat: np.ndarray, shapes: list[tuple[int, ...]]) -> kernel.Weights:
-    parts, start = [], 0
-    for rows, columns in shapes:
-        parts.append(flat[start : start + rows * columns].reshape(rows, columns, *flat.shape[1:]))
-        start += rows * columns
-    return kernel.Weights(*parts)
+@cache
+def _shares(blocks: int, threads: int) -> np.ndarray:
+    """The block numbers of each thread. The division is fixed, so that sums are repeatable."""
+    count = max(n for n in range(1, threads + 1) if blocks % n == 0)
+    if count > 1:
+        numba.get_num_threads()  # Starting Numba's threads resets the count that torch shares.
+        torch.set_num_threads(threads)
+    return np.arange(blocks).reshape(count, -1)
 
 
 class _Workspace(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, raw: Tensor, dropout: np.ndarray, rounds: int, *weights: Tensor
+        ctx: Any, raw: Tensor, module: Workspace, rng: np.random.Generator, *parameters: Tensor
     ) -> tuple[Tensor, Tensor]:
-        ctx.shapes = [tuple(weight.shape) for weight in weights]
-        flat = torch.cat([weight.flatten() for weight in weights])
-        ctx.lanes = flat[:, None].expand(-1, LANES).contiguous()
-        ctx.raw, ctx.dropout = _blocks(raw), dropout
-        ctx.w = _unpack(ctx.lanes.numpy(), ctx.shapes)
-        ctx.incoming = np.empty((len(ctx.raw), *ctx.w.start.shape), np.float32)
-        read = torch.empty_like(raw)
-        masks = raw.new_zeros(len(raw), len(ctx.w.start), raw.shape[2])
-        kernel.forward(ctx.raw, dropout, ctx.w, rounds, _blocks(read), _blocks(masks), ctx.incoming)
-        return read, masks
+        d, slots = module.width, len(module.slots.start)
+        tokens, blocks = len(raw) // d, raw.shape[1] // LANES
+        rows = (tokens, 2, 2, 2, slots, d, d, d, 3 * d, 3 * d, 2, d, 2 * d)
+        shapes = np.array(kernel.Weights(*[(n, d) for n in rows])._replace(gru_bias=(2, 3 * d)))
+        flat = torch.cat([parameter.view(-1) for parameter in parameters])
+        bits = rng.bit_generator.random_raw(HEADS * tokens * slots * raw.shape[1] // 4)
+        ctx.inputs = (
+            _blocks(raw, d),
+            flat[:, None].expand(-1, LANES).contiguous().numpy(),
+            shapes,
+            bits.view(np.uint16).reshape(blocks, HEADS, tokens, slots, LANES),
+            float(module.broadcast.dropout.p * module.training),
+            np.empty((blocks, slots, d, LANES), np.float32),
+        )
+        ctx.width, ctx.parameters = d, parameters
+        ctx.shares = _shares(blocks, torch.get_num_threads())
+        read, entropy = torch.empty_like(raw), raw.new_empty(1, raw.shape[1])
+        arguments = ctx.inputs, module.slots.rounds, _blocks(read, d), _blocks(entropy, 1)
+        if len(ctx.shares) > 1:
+            kernel.forward_in_parallel(ctx.shares, *arguments)
+        else:
+            kernel.forward(ctx.shares[0], *arguments)
+        return read, entropy
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, d_read: Tensor, d_masks: Tensor) -> tuple[Tensor | None, ...]:
-        d_raw, d_lanes = d_read.new_empty(d_read.shape), torch.zeros_like(ctx.lanes)
-        d = _unpack(d_lanes.numpy(), ctx.shapes)
-        upstream = _blocks(d_read), _blocks(d_masks)
-        kernel.backward(ctx.raw, ctx.dropout, ctx.w, d, *upstream, ctx.incoming, _blocks(d_raw))
-        d_weights = _unpack(d_lanes.sum(dim=1).numpy(), ctx.shapes)
-        return d_raw, None, None, *map(torch.from_numpy, d_weights)
+    def backward(ctx: Any, d_read: Tensor, d_entropy: Tensor) -> tuple[Tensor | None, ...]:
+        d_raw = d_read.new_empty(d_read.shape)
+        d_flats = d_read.new_zeros(len(ctx.shares), *ctx.inputs[1].shape)
+        upstream = _blocks(d_read, ctx.width), _blocks(d_entropy, 1)
+        arguments = ctx.inputs, *upstream, _blocks(d_raw, ctx.width)
+        if len(ctx.shares) > 1:
+            kernel.backward_in_parallel(ctx.shares, *arguments, d_flats.numpy())
+        else:
+            kernel.backward(ctx.shares[0], *arguments, d_flats.numpy()[0])
+        parts = d_flats.sum(dim=2).sum(dim=0).split_with_sizes([p.numel() for p in ctx.parameters])
+        return d_raw, None, None, *map(Tensor.view_as, parts, ctx.parameters)
 
 
-def _fold(module: Workspace) -> kernel.Weights:
-    """The maps that plain modules apply to every token, moved onto the few slots."""
-
-    def affine(norm: nn.LayerNorm) -> Tensor:
-        return torch.stack([norm.weight, norm.bias])
-
-    slots, gru, width = module.slots, module.slots.gru, module.width
-    query = module.broadcast.query.weight.view(HEADS, -1, width)
-    key, value = module.broadcast.key_value.weight.chunk(2)
-    to_keys = torch.bmm(query.mT, key.view(HEADS, -1, width)) * (width // HEADS) ** -0.5
-    return kernel.Weights(
-        encode_norm=affine(module.encode_norm),
-        token_norm=affine(slots.token_norm),
-        slot_norm=affine(slots.slot_norm),
-        start=slots.start,
-        to_queries=slots.query.weight.T @ slots.key.weight * width**-0.5,
-        gru_input=(gru.weight_ih @ slots.value.weight).T,
-        gru_state=gru.weight_hh.T,
-        gru_bias=torch.stack([gru.bias_ih, gru.bias_hh]),
-        to_keys=to_keys.flatten(0, 1).T,
-        to_values=value.T,
-    )
-
-
-def dropout_factors(shape: tuple[int, ...], rate: float, rng: np.random.Generator) -> np.ndarray:
-    """0 or 1 / (1 - rate), from 16 random bits each: several times cheaper than torch's dropout."""
-    bits = rng.bit_generator.random_raw(int(np.prod(shape)) // 4).view(np.uint16).reshape(shape)
-    factors = (bits >= round(rate * 2**16)).astype(np.float32)
-    factors *= 1 / (1 - rate)
-    return factors
+def _small_parameters(module: Workspace) -> list[Tensor]:
+    """In the order of `kernel.Weights`, where a gain and shift, or two biases, are one matrix."""
+    slots, broadcast = module.slots, module.broadcast
+    gru, norms = slots.gru, (module.encode_norm, slots.token_norm, slots.slot_norm)
+    return [
+        module.encode.bias,
+        *(parameter for norm in norms for parameter in (norm.weight, norm.bias)),
+        *(slots.start, slots.query.weight, slots.key.weight, slots.value.weight),
+        *(gru.weight_ih, gru.weight_hh, gru.bias_ih, gru.bias_hh),
+        *(broadcast.query.weight, broadcast.key_value.weight),
+    ]
 
 
 def tuned_forward(
     module: Workspace, features: Float[Tensor, "batch features"], rng: np.random.Generator
-) -> tuple[Float[Tensor, "batch features"], Float[Tensor, "batch slot token"]]:
-    """The broadcast vector w and the attention mask."""
+) -> tuple[Float[Tensor, "batch features"], Tensor]:
+    """The broadcast vector w, and the `entropy` of the attention mask."""
     batch, spare = len(features), -len(features) % LANES
-    # A column of ones carries the bias, which saves a pass over the tokens in each direction.
-    weight = torch.cat([module.encode.weight, module.encode.bias[:, None]], dim=1)
-    raw = weight @ nn.functional.pad(features, (0, 1, 0, spare), value=1.0).T
-    raw = raw.view(-1, module.width, batch + spare)
-    shape = (raw.shape[2] // LANES, HEADS, len(raw), len(module.slots.start), LANES)
-    dropout = dropout_factors(shape, module.broadcast.dropout.p * module.training, rng)
-    read, masks = _Workspace.apply(raw, dropout, module.slots.rounds, *_fold(module))
-    rebuilt = (module.decode.weight @ read.flatten(0, 1)).T
     if spare:
-        rebuilt, masks = rebuilt[:batch], masks[:, :, :batch]
-    return module.decode_norm(rebuilt + module.decode.bias), masks.permute(2, 1, 0) / HEADS
+        features = nn.functional.pad(features, (0, 0, 0, spare))
+    raw = module.encode.weight @ features.T
+    read, entropy = _Workspace.apply(raw, module, rng, *_small_parameters(module))
+    if spare:
+        read, entropy = read[:, :batch], entropy[:, :batch]
+    entries = batch * len(raw) // module.width * len(module.slots.start)
+    return module.decode_norm(module.decode(read.T)), entropy.sum() / entries

@@ -3,6 +3,7 @@
 A lane matrix is an array of shape (rows, columns, LANES) whose last axis is contiguous.
 """
 
+import math
 import operator
 from typing import Any
 
@@ -12,6 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 32
+_LN2 = math.log(2)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 
@@ -115,23 +117,51 @@ def sqrt(_: Any, x: Any) -> Any:
 
 
 @intrinsic
-def _as_exponent(_: Any, x: Any) -> Any:
-    """The lowest bits of every lane, moved into a float's exponent."""
+def _from_bits(_: Any, x: Any) -> Any:
+    """The floats whose bit patterns are these whole numbers."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        bits = builder.shl(builder.bitcast(values[0], _INTEGERS), _INTEGERS([23] * LANES))
-        return builder.bitcast(bits, _FLOATS)
+        return builder.bitcast(builder.fptosi(values[0], _INTEGERS), _FLOATS)
 
     return _lanes(_lanes), emit
+
+
+@intrinsic
+def _to_bits(_: Any, x: Any) -> Any:
+    """The bit patterns of these floats, as numbers."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.sitofp(builder.bitcast(values[0], _INTEGERS), _FLOATS)
+
+    return _lanes(_lanes), emit
+
+
+@njit(forceinline=True)
+def _rounded(x: Any) -> Any:
+    """A float32 near 1.5 * 2^23 has no bits left for a fraction."""
+    return x + 1.5 * 2**23 - 1.5 * 2**23
+
+
+@njit(forceinline=True)
+def _power_of_two(n: Any) -> Any:
+    return _from_bits((n + 127) * 2**23)
 
 
 @njit(forceinline=True)
 def exp(x: Any) -> Any:
     """e^x as 2^n * e^r, with n whole and e^r from its series. x is clamped to [-87, 87]."""
     x = 0 - larger(0 - larger(x, -87), -87)
-    # Adding 1.5 * 2^23 rounds to a whole number, held in the lowest bits; 127 is the exponent bias.
-    rounded = x * 1.4426950408889634 + (1.5 * 2**23 + 127)
-    n = rounded - (1.5 * 2**23 + 127)
-    r = x - n * 0.693359375 + n * 2.1219444005469e-4  # ln 2 in two parts, for precision
+    n = _rounded(x * (1 / _LN2))
+    r = x - n * 0.693359375 - n * (_LN2 - 0.693359375)  # The first product is exact.
     series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
-    return series * _as_exponent(rounded)
+    return series * _power_of_two(n)
+
+
+@njit(forceinline=True)
+def log(x: Any) -> Any:
+    """ln x as n ln 2 + ln m, with n whole, m near 1, and ln m from the series of artanh."""
+    n = _rounded(_to_bits(x) * 2.0**-23 - 127)
+    m = x * _power_of_two(0 - n)
+    z = (m - 1) / (m + 1)
+    square = z * z
+    return n * _LN2 + z * (2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7))))

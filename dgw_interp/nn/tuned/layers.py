@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numba import njit, types
 
-from dgw_interp.nn.tuned.lanes import LANES, exp, get, larger, put, sqrt, zero
+from dgw_interp.nn.tuned.lanes import LANES, exp, get, larger, log, put, sqrt, zero
 
 Matrix = np.ndarray
 """Of shape (rows, columns, LANES)."""
 
 _NORM_EPSILON = 1e-5
-_SHARE_EPSILON = 1e-8
+_EPSILON = 1e-8
 _M = types.float32[:, :, :]
 
 
@@ -51,6 +51,15 @@ def accumulate(out: Matrix, x: Matrix) -> None:
 
 
 @_layer(_M, 2)
+def plus(x: Matrix, y: Matrix) -> Matrix:
+    out = empty(x.shape[0], x.shape[1])
+    for i in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            put(out, i, j, get(x, i, j) + get(y, i, j))
+    return out
+
+
+@_layer(_M, 2)
 def times(x: Matrix, y: Matrix) -> Matrix:
     out = empty(x.shape[0], x.shape[1])
     for i in range(out.shape[0]):
@@ -82,11 +91,17 @@ def product(x: Matrix, y: Matrix) -> Matrix:
     return out
 
 
+@_layer(_M, 2)
+def linear(x: Matrix, weight: Matrix) -> Matrix:
+    """x times the transpose of `weight`, as in `nn.Linear`."""
+    return product(x, transposed(weight))
+
+
 @_layer(_M, 4)
 def linear_backward(d_out: Matrix, x: Matrix, weight: Matrix, d_weight: Matrix) -> Matrix:
-    """For `product(x, weight)`: add to `d_weight`, and return d_x."""
-    product_into(d_weight, transposed(x), d_out, True)
-    return product(d_out, transposed(weight))
+    """Add to `d_weight`, and return d_x."""
+    product_into(d_weight, transposed(d_out), x, True)
+    return product(d_out, weight)
 
 
 @njit(forceinline=True, error_model="numpy")
@@ -131,15 +146,15 @@ def layer_norm_backward(d_out: Matrix, x: Matrix, affine: Matrix, d_affine: Matr
     return d_out
 
 
-@_layer(_M, 1)
-def softmax(x: Matrix) -> Matrix:
-    """Of each row, in place."""
+@njit(_M(_M, types.float32), cache=True)
+def softmax(x: Matrix, scale: float) -> Matrix:
+    """Of each row times `scale`, in place."""
     for i in range(x.shape[0]):
         top, total = get(x, i, 0), zero()
         for j in range(1, x.shape[1]):
             top = larger(top, get(x, i, j))
         for j in range(x.shape[1]):
-            put(x, i, j, exp(get(x, i, j) - top))
+            put(x, i, j, exp((get(x, i, j) - top) * scale))
             total = total + get(x, i, j)
         total = 1 / total
         for j in range(x.shape[1]):
@@ -147,15 +162,15 @@ def softmax(x: Matrix) -> Matrix:
     return x
 
 
-@_layer(_M, 2)
-def softmax_backward(d_out: Matrix, out: Matrix) -> Matrix:
+@njit(_M(_M, _M, types.float32), cache=True)
+def softmax_backward(d_out: Matrix, out: Matrix, scale: float) -> Matrix:
     """d_x, in the place of `d_out`."""
     for i in range(out.shape[0]):
         inner = zero()
         for j in range(out.shape[1]):
             inner = inner + get(d_out, i, j) * get(out, i, j)
         for j in range(out.shape[1]):
-            put(d_out, i, j, (get(d_out, i, j) - inner) * get(out, i, j))
+            put(d_out, i, j, (get(d_out, i, j) - inner) * get(out, i, j) * scale)
     return d_out
 
 
@@ -164,7 +179,7 @@ def _reciprocal_sum(x: Matrix, i: int) -> Any:
     total = zero()
     for j in range(x.shape[1]):
         total = total + get(x, i, j)
-    return 1 / (total + _SHARE_EPSILON)
+    return 1 / (total + _EPSILON)
 
 
 @_layer(_M, 1)
@@ -235,3 +250,36 @@ def gru_backward(
         accumulate(d_bias[:1], new[i : i + 1])
         accumulate(d_bias[1:], old[i : i + 1])
     return new, old, d_out
+
+
+@njit(_M(types.uint16[:, :, ::1], types.float64), cache=True)
+def dropout_factors(bits: np.ndarray, rate: float) -> Matrix:
+    """0 or 1 / (1 - rate), from 16 random bits each."""
+    out = np.empty(bits.size, np.float32)
+    flat, least, factor = bits.ravel(), np.uint16(round(rate * 2**16)), np.float32(1 / (1 - rate))
+    for i in range(len(out)):
+        out[i] = factor if flat[i] >= least else np.float32(0)
+    return out.reshape(bits.shape)
+
+
+@_layer(types.void, 3)
+def entropy_into(out: Matrix, first: Matrix, second: Matrix) -> None:
+    """The sum of -A log(A + 1e-8), where the mask A is the mean of two heads' attention."""
+    total = zero()
+    for i in range(first.shape[0]):
+        for j in range(first.shape[1]):
+            mask = (get(first, i, j) + get(second, i, j)) * 0.5
+            total = total - mask * log(mask + _EPSILON)
+    put(out, 0, 0, total)
+
+
+@_layer(_M, 3)
+def entropy_backward(d_out: Matrix, first: Matrix, second: Matrix) -> Matrix:
+    """The gradient by either head's attention."""
+    d_head = empty(first.shape[0], first.shape[1])
+    for i in range(first.shape[0]):
+        for j in range(first.shape[1]):
+            mask = (get(first, i, j) + get(second, i, j)) * 0.5
+            slope = log(mask + _EPSILON) + mask / (mask + _EPSILON)
+            put(d_head, i, j, slope * get(d_out, 0, 0) * -0.5)
+    return d_head
