@@ -70,6 +70,11 @@ def split_folders(folder: Path) -> dict[str, Path]:
     return found
 
 
+def _label(name: str) -> str:
+    """A folder's name with composed accents, and printable even if it is not valid UTF-8."""
+    return unicodedata.normalize("NFC", name.encode(errors="backslashreplace").decode())
+
+
 def list_folder(folder: Path) -> Listing:
     """The images of class folders. Classes are numbered as torchvision's `ImageFolder` does."""
     splits = split_folders(folder)
@@ -78,7 +83,7 @@ def list_folder(folder: Path) -> Listing:
     rows = []
     for part, path in (splits or {"": folder}).items():
         for parts in image_files(path):
-            label, bias, *_ = (unicodedata.normalize("NFC", n) for n in (*parts[:-1], "", ""))
+            label, bias, *_ = map(_label, (*parts[:-1], "", ""))
             name = "/".join((path.name, *parts) if splits else parts)
             rows.append(Row(name, label, bias, part, fault="" if label else "in no class folder"))
     if not any(row.label for row in rows):

@@ -108,7 +108,7 @@ def group_counts(split: Split) -> np.ndarray:
 def most_common_bias(split: Split) -> tuple[int, ...]:
     """Each class's most common bias value. A tie goes to the value that others use least."""
     counts = group_counts(split)
-    tied = (counts == counts.max(axis=1, keepdims=True)).sum(axis=1) > 1
+    tied = ((counts == counts.max(axis=1, keepdims=True)) & (counts > 0)).sum(axis=1) > 1
     if names := [repr(split.class_names[index]) for index in np.flatnonzero(tied)]:
         warn(
             f"No one bias value is the most common for {some(names)} in {split.name}, so which of "

@@ -1,6 +1,7 @@
 """A list of image files with their labels, as folders and tables give it, and its decoding."""
 
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -142,7 +143,7 @@ def _refuse_or_skip(faults: list[str], total: int, source: str, skip: bool, hint
 def _warn_of_doubles(
     rows: Sequence[Row], files: Sequence[decoding.File], source: str, *names: Sequence[str]
 ) -> None:
-    """Warn of files listed twice, and of labels that look like one label typed two ways."""
+    """Warn of files listed twice, and of labels that may be slips of the keyboard."""
     uses = Counter(file.path for file in files)
     pairs = zip(rows, files, strict=True)
     if repeated := list(dict.fromkeys(row.path for row, file in pairs if uses[file.path] > 1)):
@@ -151,6 +152,13 @@ def _warn_of_doubles(
             "training and in another split makes that split's scores too high."
         )
     for group in names:
-        spellings = Counter(name.casefold() for name in group)
-        if alike := [repr(name) for name in group if spellings[name.casefold()] > 1]:
-            warn(f"{source} has labels that differ only in case and are kept apart: {some(alike)}.")
+        spellings = Counter(map(_folded, group))
+        if alike := [repr(name) for name in group if spellings[_folded(name)] > 1]:
+            warn(f"{source} has labels that look alike but are kept apart: {some(alike)}.")
+    sizes = Counter(row.label for row in rows)
+    if single := [repr(name) for name, size in sizes.items() if size == 1]:
+        warn(f"{source} has only one image of {some(single)}. Is that label misspelt?")
+
+
+def _folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).strip(".,;:!*_'\" ")

@@ -72,9 +72,11 @@ def list_release(folder: Path, conflict: float | None) -> Release:
     )
 
     family = next((name for name in FAMILIES if name in top.name.lower()), "other")
-    known = _read_names(top / NAMES_FILE) or _KNOWN.get(family, {})
+    known = _read_names(top / NAMES_FILE) or (_KNOWN.get(family, {}) if classes == 10 else {})
     class_names = _names(known.get("class_names"), classes)
-    bias_names = _names(known.get("bias_names"), max(values, 0 if known else classes))
+    bias_names = _names(
+        known.get("bias_names"), values if "aligned_bias" in known else max(values, classes)
+    )
     aligned = known.get("aligned_bias", list(range(len(class_names))))
     if len(aligned) != len(class_names) or not all(0 <= at < len(bias_names) for at in aligned):
         aligned = []

@@ -44,7 +44,8 @@ def _read_named(recipe: DataRecipe) -> Found:
     hints = dict.fromkeys(filter(None, (recipe.root, os.environ.get("DGW_INTERP_DATA"))))
     roots = [Path(hint).expanduser().absolute() for hint in hints]
     if recipe.base == "bffhq":
-        if folder := _released("bffhq", roots) or next(filter(release.ratios, roots), None):
+        renamed = (root for root in roots if release.ratios(root) and (root / "valid").is_dir())
+        if folder := _released("bffhq", roots) or next(renamed, None):
             return _read_release(folder, recipe, "bffhq")
         raise DGWError(
             f"BFFHQ was not found{''.join(f' in {root}' for root in roots[:1])}, and has no "

@@ -158,7 +158,7 @@ def _rows(text: str, path: Path, header: _Header, columns: dict[str, int]) -> It
     titles = ["" if at is None else header.names[at] for at in positions]
     for line, cells in records(text, header.delimiter, path, header.line):
         values = ["" if at is None or at >= len(cells) else clean(cells[at]) for at in positions]
-        comment = cells[0].startswith("#") and not any(values[1:])
+        comment = cells[0].startswith(("#", "```")) and not any(values[1:])
         if comment or values == titles:
             continue
         fault = ""

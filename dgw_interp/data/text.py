@@ -42,8 +42,10 @@ def read_text(path: Path) -> str:
     except UnicodeError as error:
         raise DGWError(f"{path} is damaged: {error}. Save it again as CSV in UTF-8.") from error
     if _END in text:
+        line = text.count("\n", 0, text.index(_END)) + 1
+        kind = kind or f"binary (line {line} has a NUL character)"
         raise DGWError(
-            f"{path} is {kind or 'a binary file'}, not a label table. Name a folder of images, "
+            f"{path} is {kind}, not a label table. Name a folder of images, "
             "or a table saved as CSV or TSV."
         )
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")

@@ -30,11 +30,14 @@ def contact_sheet(
     height, width = images.shape[2:]
     cell = (1 - 2 * _GAP) * height / width
     pitch = cell + 2 * _GAP + (0.0 if counts is None else 0.26)
+    # Smoothing would hide the very noise and blur that tell corruptions apart.
+    interpolation = "nearest" if max(height, width) <= 64 else None
     for (row, column), index in np.ndenumerate(grid):
         left, top = column + _GAP, row * pitch + _GAP
         right, bottom = column + 1 - _GAP, top + cell
         if index >= 0:
-            ax.imshow(images[index].transpose(1, 2, 0), extent=(left, right, bottom, top))
+            pixels = images[index].transpose(1, 2, 0)
+            ax.imshow(pixels, extent=(left, right, bottom, top), interpolation=interpolation)
         else:
             ax.add_patch(Rectangle((left, top), right - left, cell, color="0.95", linewidth=0))
         marked = row < len(framed) and framed[row] == column

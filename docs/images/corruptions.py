@@ -1,0 +1,33 @@
+"""Draw corruptions.png. Needs CIFAR-10: `python docs/images/corruptions.py [DATA_ROOT]`."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from dgw_interp.data import dataset
+from dgw_interp.data.corruptions import KINDS, corrupt
+from dgw_interp.data.draws import Noise
+from dgw_interp.plots import style
+from dgw_interp.plots.contact_sheet import contact_sheet
+
+test = dataset("cifar10", root=sys.argv[1] if len(sys.argv) > 1 else None).test
+ship, frog, horse = (np.flatnonzero(test.labels == label)[1] for label in (8, 6, 7))
+rows = [*((horse, level) for level in range(1, 6)), (ship, 5), (frog, 5)]
+kinds = sorted(KINDS, key=lambda kind: kind != "original")
+images = np.concatenate(
+    [
+        corrupt(test.images[[at]], kind, level, Noise(0, "sheet", np.array([at])))
+        for at, level in rows
+        for kind in kinds
+    ]
+)
+
+
+def draw(figure):
+    ax = style.panels(figure, size=(12, 4.7)).drawn
+    grid = np.arange(len(images)).reshape(len(rows), -1)
+    contact_sheet(ax, images, grid, rows=[f"level {level}" for _, level in rows], columns=kinds)
+
+
+Path(__file__).with_suffix(".png").write_bytes(style.render(draw, dpi=140)["png"])
