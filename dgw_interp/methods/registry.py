@@ -7,14 +7,24 @@ from dgw_interp.config.base import Config
 from dgw_interp.errors import DGWError, unknown
 from dgw_interp.methods.base import Method, Task
 from dgw_interp.methods.dgw import DGW
+from dgw_interp.methods.end import EnD
+from dgw_interp.methods.hex import HEX
 from dgw_interp.methods.lfa import LFA
+from dgw_interp.methods.lff import LfF
+from dgw_interp.methods.rebias import ReBias
 from dgw_interp.methods.vanilla import Vanilla
+from dgw_interp.methods.vcct import VCCT
 from dgw_interp.plugins import load_plugins
 
 _BUILT_IN: dict[str, type[Method]] = {
     "vanilla": Vanilla,
     "lfa": LFA,
     "dgw": DGW,
+    "lff": LfF,
+    "rebias": ReBias,
+    "end": EnD,
+    "hex": HEX,
+    "vcct": VCCT,
 }
 _registered: dict[str, type[Method]] = {}
 

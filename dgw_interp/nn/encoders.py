@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dgw_interp.errors import DGWError, unknown
+from dgw_interp.nn.rebias_encoders import bagnet18, convnet
 from dgw_interp.plugins import load_plugins
 
 EncoderFactory = Callable[[tuple[int, int]], nn.Module]
@@ -119,6 +120,9 @@ _ENCODERS: dict[str, EncoderFactory] = {
     "cells": _cells,
     "cells-local": _cells_local,
     "resnet20": _resnet20,
+    "convnet7": lambda _: convnet(7),
+    "convnet1": lambda _: convnet(1),
+    "bagnet18": lambda _: bagnet18(),
 }
 
 
