@@ -5,6 +5,8 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
+from dgw_interp.nn.fourier import WideConv2d
+
 
 def _encoder(layers: dict[str, nn.Module]) -> nn.Module:
     pool = nn.Sequential(OrderedDict(mean=nn.AdaptiveAvgPool2d(1), flatten=nn.Flatten()))
@@ -24,7 +26,7 @@ def convnet(size: int) -> nn.Module:
     """Four `size` x `size` convolutions at full resolution. With size 1 it sees only colours."""
     return _encoder(
         {
-            f"block{number}": _normalised(nn.Conv2d(*widths, size, padding=size // 2, bias=False))
+            f"block{number}": _normalised(WideConv2d(*widths, size))
             for number, widths in enumerate(pairwise((3, 16, 32, 64, 128)), 1)
         }
     )
