@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 LAYOUTS = ("slot", "class", "bias")
 MAP_NAMES = {"intrinsic": "Intrinsic mask", "bias": "Bias mask"}
 LATENT_NOTE = (
-    "These tokens are made from a pooled vector, so their grid is not tied to pixels: "
-    "a cell's place over the image means nothing by itself."
+    "The masks' tokens are made from a pooled vector, so their grid is not tied to pixels: "
+    "where a mask's cell lies over the image means nothing by itself."
 )
 _SPATIAL_NOTE = (
     "Each cell is a place in the image. Veiled cells are those the branch does not read."

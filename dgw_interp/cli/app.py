@@ -26,6 +26,8 @@ COMMANDS: dict[str, str] = {
     "embed tsne": "embed",
     "cka": "cka",
     "calibration": "calibration",
+    "attribute": "attribute",
+    "audit": "audit",
 }
 
 

@@ -11,7 +11,7 @@ from dgw_interp.cli.reply import Reply, table
 if TYPE_CHECKING:
     from dgw_interp.analysis.checks import Checks
 
-SEVERAL = Parameter(consume_multiple=True)
+SEVERAL = Parameter(consume_multiple=True, show_default=False)
 Check = Literal["alignment", "shift", "selectivity", "use", "deletion", "randomisation"]
 
 
@@ -27,7 +27,7 @@ def command(
     Args:
         by: The figures to draw. By default, all that the labels allow.
         slots: The slots to draw, counted from 1. By default, those that vary most.
-        checks: The checks to run.
+        checks: The checks to run, by default all.
     """
     cases = open_cases(options)
     from dgw_interp.analysis.masks import MAP_NAMES, masks

@@ -38,7 +38,7 @@ def by_slot(
     ]
     tile = 0.62 * images.shape[2] / images.shape[3]
     grid = panels(target, size=(8.0, min(tile, 1.5) * len(rows) + 0.8))
-    sheet(grid.axes[0, 0], rows, headings)
+    sheet(grid.axes[0, 0], rows, [literal(heading, 30, wrap=10) for heading in headings])
     return _finish(grid, spatial, title, caption)
 
 

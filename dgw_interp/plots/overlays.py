@@ -12,7 +12,6 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, Normalize
 
 from dgw_interp.metrics.maps import enlarge
-from dgw_interp.plots.style import literal
 
 Image = UInt8[np.ndarray, "3 height width"]
 Tile = Float[np.ndarray, "height width 3"]
@@ -85,7 +84,7 @@ def attention_row(
 
 
 def sheet(ax: Axes, rows: Sequence[Row], headings: Sequence[str] = ()) -> None:
-    """Draw rows of tiles as one picture, with literal headings above the columns."""
+    """Draw rows of tiles as one picture, with headings above the columns, drawn as they are."""
     height, width = rows[0].tiles[0].shape[:2]
     gap = max(1, round(width / 20))
     columns = max(len(row.tiles) for row in rows)
@@ -101,7 +100,7 @@ def sheet(ax: Axes, rows: Sequence[Row], headings: Sequence[str] = ()) -> None:
     ax.imshow(canvas.clip(0, 1), interpolation="nearest" if width <= 96 else "antialiased")
     ax.set_yticks(np.arange(len(rows)) * (height + gap) + height / 2, [r.label for r in rows])
     centres = np.arange(len(headings)) * (width + gap) + width / 2
-    ax.set_xticks(centres, [literal(heading, 30, wrap=10) for heading in headings])
+    ax.set_xticks(centres, headings)
     ax.xaxis.tick_top()
     ax.tick_params(length=0, labelsize=8)
     ax.spines[:].set_visible(False)

@@ -72,6 +72,16 @@ class Checks(Mapping[str, Mapping[str, Finding]]):
         ]
         return " ".join([self.verdict(branch)[1], *said])
 
+    def tally(self, branch: str) -> str:
+        """The checks of one map, listed by outcome."""
+        verbs = {"pass": "passes", "fail": "fails", "inconclusive": "is inconclusive in"}
+        groups = {
+            verb: [check for check, found in self.items() if found[branch].outcome == outcome]
+            for outcome, verb in verbs.items()
+        }
+        said = [f"{verb} {_listed(checks)}" for verb, checks in groups.items() if checks]
+        return "; ".join(said) or "not checked"
+
     def to_dict(self) -> dict[str, Any]:
         """A key for each check that ran, and `verdict`; each holds one entry a branch."""
         verdicts = {branch: self.verdict(branch) for branch in self.branches}

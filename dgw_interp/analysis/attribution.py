@@ -1,0 +1,267 @@
+"""Which pixels a head's prediction rests on, held to the same checks as the masks."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from dgw_interp.analysis import examples
+from dgw_interp.analysis.checks import CHECKS, MIN_IMAGES, Checks, check_maps, chosen_checks
+from dgw_interp.analysis.checks.finding import Maps, background
+from dgw_interp.analysis.inputs import checked_seed, split_for
+from dgw_interp.analysis.masks import LATENT_NOTE, attention_maps, liveliest
+from dgw_interp.analysis.result import Origin, Result
+from dgw_interp.data.split import Split
+from dgw_interp.errors import DGWError, unknown
+from dgw_interp.files import plain
+from dgw_interp.metrics.maps import pool
+from dgw_interp.subject.base import Subject
+from dgw_interp.subject.fit import checked_logits
+from dgw_interp.subject.wrapped import Model, as_subject
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from dgw_interp.plots.style import Target
+
+METHODS = {
+    "integrated-gradients": "Integrated Gradients",
+    "grad-cam": "Grad-CAM",
+    "occlusion": "Occlusion",
+    "slots": "Slot drivers",
+}
+GRID = 7
+MAX_STEPS = 10_000
+LARGE_GAP = 0.1
+_DEFAULT_IMAGES = 50
+_BUDGET = 6e11
+"""Floating-point operations that the default number of images may cost."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Explanation:
+    """One method's maps, by branch, and what the checks found."""
+
+    maps: Mapping[str, Maps]
+    checks: Checks
+    completeness_gap: Mapping[str, float] = field(default_factory=dict)
+    """Integrated Gradients: the mean absolute gap, as a share of the logit's mean absolute rise."""
+    layers: Mapping[str, str] = field(default_factory=dict)
+    """Grad-CAM: the layer of each branch."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Its details and checks."""
+        details = {"completeness_gap": self.completeness_gap, "layers": self.layers}
+        return {key: value for key, value in details.items() if value} | self.checks.to_dict()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Attribution(Result):
+    """Attribution maps by method, beside the attention masks if there are any."""
+
+    origin: Origin
+    methods: Mapping[str, Explanation]
+    skipped: Mapping[str, str]
+    """Why a method was left out, for all heads or for one."""
+    split: Split
+    """The images that were attributed."""
+    predictions: Mapping[str, np.ndarray]
+    attention: Mapping[str, Maps]
+    tokens: str | None
+    settings: Mapping[str, Any]
+
+    @property
+    def stem(self) -> str:
+        return f"attribute-{self.origin.subject}"
+
+    @property
+    def _index(self) -> np.ndarray:
+        return examples.one_of_each(self.split, 10, self.settings["seed"])
+
+    def to_dict(self) -> dict[str, Any]:
+        methods = {name: method.to_dict() for name, method in self.methods.items()}
+        rest = {"methods": methods, "skipped": self.skipped, "settings": self.settings}
+        return plain(self.origin.to_dict() | rest)
+
+    def record(self) -> dict[str, Any]:
+        index, grid = self._index, self.settings["grid"]
+        shown = {
+            "labels": self.split.labels[index],
+            "predictions": {branch: found[index] for branch, found in self.predictions.items()},
+            "cell_means": {
+                name: {branch: pool(maps[index], grid) for branch, maps in method.maps.items()}
+                for name, method in self.methods.items()
+            },
+        }
+        return self.to_dict() | plain({"shown": shown})
+
+    def remarks(self) -> list[str]:
+        """The completeness gaps, Grad-CAM's layers, and what was left out."""
+        said = []
+        for method in self.methods.values():
+            if gaps := method.completeness_gap:
+                listed = ", ".join(f"{gap:.1%} ({branch})" for branch, gap in gaps.items())
+                said.append(f"Completeness gap of Integrated Gradients: {listed}.")
+                if max(gaps.values()) > LARGE_GAP:
+                    said.append(
+                        "So large a gap means that its maps miss part of the logit: raise --steps, "
+                        "or trust Occlusion if the model has hard gates."
+                    )
+            if method.layers:
+                listed = ", ".join(f"{layer} ({branch})" for branch, layer in method.layers.items())
+                said.append(f"Grad-CAM layer: {listed}.")
+        return said + [f"{METHODS[name]} left out: {why}." for name, why in self.skipped.items()]
+
+    def _caption(self, opening: str, names: Sequence[str], remarks: Sequence[str]) -> str:
+        lines = [opening, *remarks, *([LATENT_NOTE] if self.tokens == "latent" else [])]
+        if self.origin.images < MIN_IMAGES:
+            lines.append(f"Not checked: the checks need --images {MIN_IMAGES} or more.")
+            return " ".join(lines)
+        lines.append(f"Examples from {self.origin.data}; checks on {self.origin.images:,} images.")
+        found = [
+            f"{METHODS[name]}, {branch}: {self.methods[name].checks.tally(branch)}."
+            for branch in self.predictions
+            for name in names
+            if branch in self.methods[name].maps
+        ]
+        return "\n".join([" ".join(lines), *found])
+
+    def plot(self, ax: "Target" = None, *, slots: bool = False) -> Any:
+        """A panel for each head; with `slots`, each slot's mask above the pixels that drive it."""
+        from dgw_interp.plots.attribution import Panel, Strip, draw
+        from dgw_interp.plots.masks import map_label
+
+        heads = [name for name in self.methods if name != "slots"]
+        if slots and "slots" not in self.methods:
+            raise DGWError("No slots were attributed. That needs a DGW model with latent tokens.")
+        slots = slots or not heads
+        index, names, panels = self._index, self.split.class_names, []
+        spatial = self.tokens == "spatial"
+        for branch, predicted in self.predictions.items():
+            strips = []
+            attention = self.attention.get(branch)
+            for slot in [] if attention is None else liveliest(attention, 3 if slots else 1):
+                mask = self.attention[branch][index, slot - 1]
+                strips.append(Strip(map_label(branch, slot, spatial), mask, attention=True))
+                if slots:
+                    drivers = self.methods["slots"].maps[branch][index, slot - 1]
+                    strips.append(Strip("Its drivers", drivers, unit="attention"))
+            for name in [] if slots else heads:
+                if branch in (maps := self.methods[name].maps):
+                    strips.append(Strip(METHODS[name].replace(" ", "\n"), maps[branch][index, 0]))
+            headings = [(names[self.split.labels[i]], names[predicted[i]]) for i in index]
+            panels.append(Panel(f"{branch.capitalize()} branch", headings, strips))
+        if slots:
+            opening = (
+                "Drivers, by Occlusion: blanking a red cell of the image lowers the slot's mean "
+                "attention, and a blue one raises it. At most the 3 most varying slots are shown."
+            )
+            caption = self._caption(opening, ["slots"], [])
+        else:
+            opening = "Red pixels raise the logit of the head's prediction, and blue ones lower it."
+            caption = self._caption(opening, heads, self.remarks())
+        title = f"{'What drives the slots' if slots else 'Attributions'} of {self.origin.label}"
+        return draw(ax, self.split.images[index], panels, spatial, title, caption)
+
+    def drawings(self) -> dict[str, Callable[["Figure"], object]]:
+        drawings: dict[str, Callable[[Figure], object]] = {self.stem: self.plot}
+        if "slots" in self.methods and len(self.methods) > 1:
+            drawings[f"attribute-slots-{self.origin.subject}"] = partial(self.plot, slots=True)
+        return drawings
+
+
+def attribute(
+    model: Model,
+    data: Any,
+    *,
+    methods: str | Sequence[str] = tuple(METHODS),
+    branch: str | None = None,
+    images: int | None = None,
+    steps: int = 32,
+    checks: str | Sequence[str] = CHECKS,
+    seed: int = 0,
+) -> Attribution:
+    """Captum's attributions of each head's prediction, checked against controls.
+
+    Args:
+        model: A subject, an `nn.Module` or the path of a checkpoint.
+        data: A split, a data set (for its test split), or anything that `as_split` takes.
+        methods: Of `integrated-gradients`, `grad-cam`, `occlusion` and `slots`.
+        branch: Explain only the `intrinsic` or only the `bias` head.
+        images: How many to draw at random. By default 50, or fewer for a costly model.
+        steps: The steps of Integrated Gradients.
+        checks: Which checks to run.
+        seed: Seeds the choice of images and the controls.
+    """
+    from dgw_interp.analysis.attributors import Attributors  # Captum is slow to import.
+
+    names = [methods] if isinstance(methods, str) else list(dict.fromkeys(methods))
+    for name in names or [""]:
+        if name not in METHODS:
+            raise unknown("attribution method", name, METHODS)
+    if not 2 <= steps <= MAX_STEPS:
+        raise DGWError(f"--steps must lie within the limits of 2 and {MAX_STEPS}.")
+    if images is not None and images < 1:
+        raise DGWError(f"--images must be at least 1, not {images}.")
+    subject, checks, seed = as_subject(model), chosen_checks(checks), checked_seed(seed)
+    if branch is not None and branch not in subject.branches:
+        raise DGWError(
+            f"{subject.name} has no {branch!r} branch. Choose from: {', '.join(subject.branches)}."
+        )
+    branches = (branch,) if branch else subject.branches
+    whole = split_for(subject, data)
+    checked_logits(subject, whole.sample(2))
+    count = images or _affordable(subject, whole, (2 * steps + GRID**2) * len(branches))
+    split = whole.take(np.sort(examples.one_of_each(whole, count, seed)))
+    grid = (min(GRID, split.images.shape[2]), min(GRID, split.images.shape[3]))
+    tools = Attributors(blank=background(whole.images), steps=steps, grid=grid)
+
+    found, skipped = {}, {}
+    for name in names:
+        run = tools.run(name, subject, branches, split.images)
+        if run.reasons:
+            skipped[name] = "; ".join(run.reasons)
+        if run.maps:
+            mapper, cells = partial(tools.cells, name, tuple(run.maps)), tools.pooled(run.maps)
+            found[name] = Explanation(
+                maps=run.maps,
+                checks=check_maps(subject, split, mapper, checks=checks, seed=seed, maps=cells),
+                completeness_gap=run.gaps,
+                layers=run.layers,
+            )
+    if not found:
+        why = "; ".join(f"{METHODS[name]}: {reason}" for name, reason in skipped.items())
+        raise DGWError(f"Cannot attribute {subject.name}. {why}. Use --methods occlusion.")
+    if subject.tokens is None:
+        skipped.pop("slots", None)
+    return Attribution(
+        origin=Origin.of(subject, split),
+        methods=found,
+        skipped=skipped,
+        split=split,
+        predictions={
+            b: subject.collect(partial(subject.logits, branch=b), split.images).argmax(axis=1)
+            for b in branches
+        },
+        attention=attention_maps(subject, split.images) if subject.tokens else {},
+        tokens=subject.tokens,
+        settings={"steps": steps, "grid": grid, "blank": tools.blank.ravel(), "seed": seed},
+    )
+
+
+def _affordable(subject: Subject, split: Split, passes: int) -> int:
+    """The default number of images. It counts operations, so it is the same on every machine."""
+    with subject.evaluating(), torch.enable_grad(), FlopCounterMode(display=False) as counter:
+        subject.logits(subject.pixels(split.images[:1]))
+    affordable = int(_BUDGET / max(1, passes * counter.get_total_flops()))
+    # Shift and randomisation each compute every map again.
+    if affordable // 3 >= MIN_IMAGES:
+        return min(affordable // 3, _DEFAULT_IMAGES)
+    note = "%s is costly to attribute, so its maps are not checked. Pass --images 30 to check them."
+    logging.getLogger("dgw_interp").info(note, subject.name)
+    return int(np.clip(affordable, 2, MIN_IMAGES - 1))

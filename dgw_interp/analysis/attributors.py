@@ -1,0 +1,189 @@
+"""Captum's methods on a subject. Each explains the class that a head predicts."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from captum.attr import IntegratedGradients, LayerGradCam, Occlusion
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from dgw_interp.analysis.checks.finding import Maps, class_scores
+from dgw_interp.data.split import Images
+from dgw_interp.metrics.maps import pool
+from dgw_interp.subject.base import Pixels, Subject
+from dgw_interp.subject.recording import Call, watch
+
+_MIN_SIDE = 4
+
+
+def _head(subject: Subject, branch: str) -> Callable[[Pixels], Tensor]:
+    # A user's model may normalise its input in place.
+    return lambda pixels: class_scores(subject.logits(pixels.clone(), branch))
+
+
+@dataclass(frozen=True)
+class Run:
+    """What one method gave, by branch, and why it gave nothing for the others."""
+
+    maps: dict[str, Maps] = field(default_factory=dict)
+    gaps: dict[str, float] = field(default_factory=dict)
+    layers: dict[str, str] = field(default_factory=dict)
+    reasons: list[str] = field(default_factory=list)
+
+
+class _Unsuited(Exception):
+    """A method does not apply to this branch."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attributors:
+    """The settings that the methods share. Every map has shape (image, slot, row, column)."""
+
+    blank: np.ndarray
+    """The uint8 colour that stands for an absent pixel."""
+    steps: int
+    grid: tuple[int, int]
+    """The cells that Occlusion removes, one at a time."""
+
+    def run(self, method: str, subject: Subject, branches: Sequence[str], images: Images) -> Run:
+        """The named method on each of `branches` that it suits."""
+        if method == "slots":
+            if subject.tokens != "latent":
+                return Run(reasons=["only latent tokens have slots that are not tied to pixels"])
+            drivers = self.slot_drivers(subject, images)
+            return Run({branch: drivers[branch] for branch in branches})
+        run = Run()
+        for branch in branches:
+            try:
+                if method == "occlusion":
+                    run.maps[branch] = self.occlusion(subject, branch, images)
+                elif method == "grad-cam":
+                    layer = cam_layer(subject, branch, images)
+                    run.maps[branch] = self.grad_cam(subject, branch, images, layer)
+                    run.layers[branch] = layer
+                else:
+                    found = self.integrated_gradients(subject, branch, images)
+                    gap, change = (float(np.abs(found[key]).sum()) for key in ("gap", "change"))
+                    run.maps[branch], run.gaps[branch] = found["maps"], gap / max(change, 1e-12)
+            except (_Unsuited, RuntimeError) as error:
+                if method == "occlusion":
+                    raise
+                reason = str(error).partition("\n")[0][:200]
+                if isinstance(error, RuntimeError):
+                    reason = f"the gradient cannot be taken ({reason})"
+                if reason not in run.reasons:
+                    run.reasons.append(reason)
+        return run
+
+    def pooled(self, maps: Mapping[str, Maps]) -> dict[str, Maps]:
+        """Maps averaged within the cells of the grid, on which every method is checked."""
+        return {branch: pool(values, self.grid) for branch, values in maps.items()}
+
+    def cells(
+        self, method: str, branches: Sequence[str], subject: Subject, images: Images
+    ) -> dict[str, Maps]:
+        """With its first two arguments bound, a map function for the checks."""
+        return self.pooled(self.run(method, subject, branches, images).maps)
+
+    def integrated_gradients(
+        self, subject: Subject, branch: str, images: Images
+    ) -> dict[str, np.ndarray]:
+        """`maps`, summed over channels; `change`, the logit's rise from the blank image; and
+        `gap`, by how much the maps' sum exceeds that rise."""
+        head, blank = _head(subject, branch), subject.pixels(self.blank)[None]
+        at_once = max(1, 2**18 // images[0, 0].size)
+
+        def run(pixels: Pixels) -> dict[str, Tensor]:
+            score, target = head(pixels).max(dim=1)
+            baseline = blank.expand_as(pixels).contiguous()
+            parts = zip(*(t.split(at_once) for t in (pixels, baseline, target)), strict=True)
+            maps = torch.cat(
+                [
+                    IntegratedGradients(head)
+                    .attribute(*part, n_steps=self.steps, internal_batch_size=at_once)
+                    .detach()
+                    for part in parts
+                ]
+            ).sum(dim=1, keepdim=True)
+            change = score - head(baseline[:1])[0, target]
+            return {"maps": maps, "change": change, "gap": maps.sum(dim=(1, 2, 3)) - change}
+
+        return subject.collect(run, images)
+
+    def grad_cam(self, subject: Subject, branch: str, images: Images, layer: str) -> np.ndarray:
+        """The positive part of Grad-CAM at `layer`, enlarged bilinearly to the image."""
+        head = _head(subject, branch)
+        method = LayerGradCam(head, subject.branch(branch).root.get_submodule(layer))
+
+        def run(pixels: Pixels) -> Tensor:
+            target = head(pixels).argmax(dim=1)
+            maps = method.attribute(pixels.requires_grad_(), target, relu_attributions=True)
+            return interpolate(maps.detach().float(), pixels.shape[2:], mode="bilinear")
+
+        return subject.collect(run, images)
+
+    def occlusion(self, subject: Subject, branch: str, images: Images) -> np.ndarray:
+        """The fall in the logit when each cell is blanked."""
+        head = _head(subject, branch)
+
+        def run(pixels: Pixels) -> Tensor:
+            target = head(pixels).argmax(dim=1, keepdim=True)
+            return self._occlude(subject, pixels, lambda x: head(x).gather(1, target))
+
+        return subject.collect(run, images)
+
+    def slot_drivers(self, subject: Subject, images: Images) -> dict[str, np.ndarray]:
+        """By branch, the fall in each slot's mean attention when each cell is blanked."""
+
+        def masses(pixels: Pixels) -> Tensor:
+            attention = subject.attention(pixels)
+            return torch.cat([attention[b].mean(dim=(2, 3)) for b in subject.branches], dim=1)
+
+        maps = subject.collect(lambda pixels: self._occlude(subject, pixels, masses), images)
+        return dict(zip(subject.branches, np.split(maps, len(subject.branches), 1), strict=True))
+
+    def _occlude(
+        self, subject: Subject, pixels: Pixels, outputs: Callable[[Pixels], Tensor]
+    ) -> Tensor:
+        """Captum slides over a grid of switches, so cells need not divide the image evenly."""
+        blank = subject.pixels(self.blank)
+
+        def switched(kept: Tensor) -> Tensor:
+            kept = interpolate(kept, pixels.shape[2:], mode="nearest-exact")
+            return outputs(torch.where(kept > 0, pixels, blank))
+
+        switches = pixels.new_ones(len(pixels), 1, *self.grid)
+        maps = Occlusion(switched).attribute(switches, (1, 1, 1))
+        return maps.view(len(pixels), -1, *self.grid)
+
+
+def cam_layer(subject: Subject, branch: str, images: Images) -> str:
+    """Where Grad-CAM looks: the end of the last convolutional stage of at least 4 x 4 cells.
+
+    That is the last module that runs once and gives the shape of that stage's last convolution.
+    """
+    root, calls = subject.branch(branch).root, []
+    modules = dict(root.named_modules())
+
+    def see(call: Call, tensors: list[Tensor]) -> None:
+        calls.append((call.layer, tensors[0].shape if len(tensors) == 1 else ()))
+
+    if any(isinstance(module, torch.jit.ScriptModule) for module in modules.values()):
+        raise _Unsuited("the layers of a TorchScript module cannot be recorded")
+    with watch(root, list(modules), see):
+        subject.collect(_head(subject, branch), images[:1])
+    shapes = [shape for name, shape in calls if isinstance(modules[name], nn.Conv2d)]
+    if not shapes:
+        raise _Unsuited("an encoder without convolutions has no feature map to weight")
+    fine = [shape for shape in shapes if min(shape[2:]) >= _MIN_SIDE]
+    runs = Counter(name for name, _ in calls)
+    layers = [name for name, shape in calls if fine and shape == fine[-1] and runs[name] == 1]
+    if not layers:
+        raise _Unsuited(
+            f"no convolution of the {branch} branch runs once and gives at least "
+            f"{_MIN_SIDE} x {_MIN_SIDE} cells"
+        )
+    return layers[-1]

@@ -1,0 +1,60 @@
+"""The `audit` command."""
+
+from dataclasses import replace
+from typing import Annotated, Literal, get_args
+
+from dgw_interp.cli.analysis_options import DEFAULTS, AnalysisOptions, open_cases
+from dgw_interp.cli.masks import SEVERAL
+from dgw_interp.cli.reply import Reply
+from dgw_interp.errors import DGWError
+
+Analysis = Literal["eval", "masks", "attribute", "embed", "calibration", "cka", "none"]
+
+
+def command(
+    *,
+    options: AnalysisOptions = DEFAULTS,
+    analyses: Annotated[tuple[Analysis, ...], SEVERAL] = get_args(Analysis)[:-1],
+    images: int | None = None,
+) -> Reply:
+    """Whether each model uses a shortcut, with every analysis that applies, as one HTML page.
+
+    The page goes into --out with its figures. If --out ends in .html, only the page is written.
+
+    Args:
+        analyses: The analyses after the verdict, by default all.
+        images: How many images `attribute` explains.
+    """
+    from dgw_interp.report.notices import recorded_warnings
+
+    alone = options.out.suffix.lower() in (".html", ".htm")
+    if alone and options.out.is_dir():
+        raise DGWError(f"--out {options.out} is a folder. Give the page another name.")
+    with recorded_warnings() as said:
+        # Each analysis draws its own sample from the whole split, as its own command would.
+        folder = options.out.parent if alone else options.out
+        cases = open_cases(replace(options, limit=None, out=folder))
+    from dgw_interp.report.audit import audit_sources
+    from dgw_interp.report.sources import Source
+
+    references = [("--ckpt", str(file)) for file in options.ckpt]
+    references += [("--model", model) for model in options.model]
+    sources = [
+        Source(**vars(case), part=options.split, reference=reference)
+        for case, reference in zip(cases, references, strict=True)
+    ]
+    audit = audit_sources(
+        sources,
+        analyses=[name for name in analyses if name != "none"],
+        limit=options.limit,
+        images=images,
+        seed=options.seed,
+        warned=said,
+    )
+    written = [] if alone else audit.save_figures(options.out, options.format)
+    written.append(audit.save(options.out if alone else options.out / "audit.html"))
+    shown = [
+        f"{model.origin.label}: {model.verdict.headline}.\n{model.verdict.reason}\n"
+        for model in audit.models
+    ]
+    return Reply([model.to_dict() for model in audit.models], written, shown)

@@ -1,0 +1,101 @@
+"""An audit as one HTML page that runs no script and fetches nothing."""
+
+import base64
+import io
+import re
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from PIL import Image
+
+from dgw_interp._version import __version__
+from dgw_interp.analysis import shortcut
+from dgw_interp.analysis.attribution import METHODS
+from dgw_interp.analysis.masks import MAP_NAMES
+
+if TYPE_CHECKING:
+    from dgw_interp.report.result import Audit
+
+TITLES = {
+    "eval": "Accuracy by group",
+    "masks": "Attention masks",
+    "attribute": "Attributions",
+    "embed": "Feature embeddings",
+    "calibration": "Calibration",
+    "cka": "Layer similarity",
+    "swap": "Feature swapping",
+    "rank": "Ranking of training images",
+}
+
+
+def _data_uri(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()
+
+
+def _thumbnail(image: np.ndarray) -> str:
+    picture, buffer = Image.fromarray(np.moveaxis(image, 0, -1)), io.BytesIO()
+    picture.thumbnail((128, 128))
+    picture.save(buffer, "PNG")
+    return _data_uri(buffer.getvalue())
+
+
+def _size(png: bytes) -> tuple[int, int]:
+    """A figure's size on the page, so that type has one size in all figures."""
+    width, height = Image.open(io.BytesIO(png)).size
+    return round(0.56 * width), round(0.56 * height)
+
+
+def _number(value: float | None, digits: int = 2, scale: float = 1) -> str:
+    missing = value is None or not np.isfinite(value)
+    return (
+        "\N{EN DASH}" if missing else f"{scale * (value or 0):z.{digits}f}".replace("-", "\u2212")
+    )
+
+
+def _visible(value: Any) -> Any:
+    """Control characters in users' text, written out."""
+    if isinstance(value, Markup) or not isinstance(value, str):
+        return value
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], value)
+
+
+def _left_out(audit: "Audit") -> dict[tuple[str, str], list[str]]:
+    """The models that lack each analysis, by analysis and reason."""
+    found: dict[tuple[str, str], list[str]] = {}
+    for model in audit.models:
+        for name, reason in model.left_out.items():
+            found.setdefault((TITLES.get(name, name), reason), []).append(model.origin.subject)
+    return found
+
+
+def page(audit: "Audit") -> str:
+    """The HTML of an audit."""
+    environment = Environment(
+        loader=PackageLoader("dgw_interp.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "data_uri": _data_uri,
+        "thumbnail": _thumbnail,
+        "size": _size,
+        "number": _number,
+        "percent": lambda rate: _number(rate, 1, 100),
+        "count": lambda count: f"{count:,}",
+    }
+    environment.globals |= {"audit": audit, "rule": shortcut, "titles": TITLES}
+    environment.globals |= {"methods": METHODS, "map_names": MAP_NAMES}
+    present = {name for model in audit.models for name in model.results}
+    present |= {"cka"} if audit.cka else set()
+    return environment.get_template("audit.html").render(
+        sections=[name for name in TITLES if name in present],
+        left_out=_left_out(audit),
+        style=Markup((files("dgw_interp.report") / "templates/audit.css").read_text("utf-8")),
+        version=__version__,
+    )

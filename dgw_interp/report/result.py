@@ -1,0 +1,105 @@
+"""What an audit holds, and how it is saved."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from dgw_interp import files
+from dgw_interp.analysis import shortcut
+from dgw_interp.analysis.result import Origin, Result
+from dgw_interp.plots.style import checked_formats, render
+from dgw_interp.report.sources import Source
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ModelAudit:
+    """One model's verdict and analyses."""
+
+    origin: Origin
+    verdict: shortcut.Verdict
+    evidence: shortcut.Evidence
+    results: dict[str, Any]
+    """By analysis: what `evaluate`, `masks`, `attribute`, `embed` and `calibration` returned."""
+    left_out: dict[str, str]
+    """By analysis, why it has no result."""
+    source: Source
+
+    def to_dict(self) -> dict[str, Any]:
+        """The verdict, its evidence, and each analysis's own JSON."""
+        found = self.evidence
+        rates = {"": found.accuracy, "aligned_": found.aligned, "conflicting_": found.conflicting}
+        rates["worst_group_"] = found.worst_group
+        return files.plain(
+            self.origin.to_dict()
+            | {"verdict": self.verdict.outcome, "headline": self.verdict.headline}
+            | {"reason": self.verdict.reason, "threshold": shortcut.THRESHOLD}
+            | {f"{kind}accuracy": rate and rate.value for kind, rate in rates.items()}
+            | {"evidence": found.to_dict(), "left_out": self.left_out}
+            | {"analyses": {name: result.to_dict() for name, result in self.results.items()}}
+        )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Audit:
+    """Verdicts and analyses that can save themselves as one page, or as separate files."""
+
+    models: Sequence[ModelAudit]
+    cka: Result | None
+    """The first model against each other one, or against itself."""
+    commands: Sequence[str]
+    """Command lines that reproduce it. Empty if a model or its data exists only in Python."""
+    warnings: Sequence[str]
+    settings: Mapping[str, Any]
+    notes: list[str] = field(default_factory=list)
+    """Your own sentences for the top of the page. Append to it before saving."""
+
+    @property
+    def results(self) -> list[Result]:
+        """Every analysis's result."""
+        own = [result for model in self.models for result in model.results.values()]
+        return own + ([self.cka] if self.cka else [])
+
+    @cached_property
+    def pictures(self) -> dict[str, bytes]:
+        """Every figure as a PNG, by file stem. They are drawn once, for the page and the files."""
+        drawings = (item for result in self.results for item in result.drawings().items())
+        return {stem: render(draw)["png"] for stem, draw in drawings}
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything on the page but the pictures, as JSON types."""
+        return {
+            "results": [model.to_dict() for model in self.models],
+            "cka": self.cka.to_dict()["results"] if self.cka else None,
+            **files.plain({k: getattr(self, k) for k in ("commands", "warnings", "settings")}),
+        }
+
+    def html(self) -> str:
+        """The page, with its styles and pictures inside it."""
+        from dgw_interp.report.page import page
+
+        return page(self)
+
+    def save(self, file: str | os.PathLike[str] = "audit.html") -> Path:
+        """Write the page. A folder gets `audit.html`."""
+        path = Path(file).expanduser()
+        return files.write(path / "audit.html" if path.is_dir() else path, self.html())
+
+    def save_figures(
+        self, folder: str | os.PathLike[str], formats: str | Sequence[str] = ("png",)
+    ) -> list[Path]:
+        """Write each figure beside its JSON, and `audit.json`, without running a model again."""
+        folder, formats = Path(folder).expanduser(), checked_formats(formats)
+        written = [files.write(folder / "audit.json", files.to_json(self.to_dict()))]
+        for result in self.results:
+            for stem in result.drawings() if "png" in formats else ():
+                path = folder / f"{files.safe_name(stem)}.png"
+                written.append(files.write(path, self.pictures[stem]))
+            written += result.save(folder, [name for name in formats if name != "png"])
+        return written
+
+    def __repr__(self) -> str:
+        verdicts = (f"{m.origin.subject}: {m.verdict.outcome}" for m in self.models)
+        return f"Audit({', '.join(verdicts)})"

@@ -1,0 +1,159 @@
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import threading
+from dataclasses import replace
+from functools import partial
+from html.parser import HTMLParser
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from map_subjects import Gated, digits
+from torch import nn
+
+from dgw_interp.analysis.result import Result
+from dgw_interp.data import dataset
+from dgw_interp.errors import DGWError
+from dgw_interp.methods.configure import configure
+from dgw_interp.report.audit import audit
+from dgw_interp.training.loop import train
+
+MARKUP = ("<script>document.title='ran'</script>", '"><img src="/leak">', "a & b", "{{ 7*7 }}")
+
+
+def trained(folder, method, conflict, steps):
+    data, file = dataset("cmnist-mini", conflict=conflict), folder / f"{method} {conflict}"
+    settings = {"steps": steps, "batch_size": 64}
+    train(configure(method, data, recipe="fast", **settings), data, file, device="cpu")
+    return file
+
+
+@pytest.fixture(scope="module")
+def biased(tmp_path_factory):
+    return trained(tmp_path_factory.mktemp("models"), "vanilla", 0.5, 200)
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.addresses, self.text = set(), [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.addresses += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture(scope="module")
+def marked_up():
+    names = (*MARKUP, *"456789")
+    split = replace(digits().test.sample(60), class_names=names, bias_names=names, name="<i>x</i>")
+    subject = Gated()
+    subject.name = "<u>gated</u>"
+    made = audit(subject, split, analyses=("eval", "masks"))
+    made.notes.append("<em>A note.</em>")
+    return made
+
+
+def test_it_flags_vanilla_on_biased_data_and_clears_it_on_unbiased_data(biased, tmp_path):
+    made = audit([biased, trained(tmp_path, "vanilla", 90, 600)], analyses=())
+    assert [model.verdict.outcome for model in made.models] == ["shortcut", "clear"]
+
+
+def test_the_page_holds_everything_and_shows_markup_as_text(marked_up):
+    html = marked_up.html()
+    page = Page(html)
+    assert not page.tags & {"script", "u", "iframe"}
+    assert all(address.startswith(("data:", "#")) for address in page.addresses)
+    assert not re.search(r"url\(|@import", html)
+    for text in (*MARKUP, "<u>gated</u>", "<i>x</i>", "<em>A note.</em>"):
+        assert text in page.text
+    assert page.text.index(marked_up.models[0].verdict.reason) < page.text.index("six checks")
+    assert "Calibration (<u>gated</u>). Not asked for." in page.text
+
+
+def test_a_browser_asks_for_nothing_but_the_page(marked_up, tmp_path):
+    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("Chromium is not installed")
+    asked = []
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_request(self, *_):
+            asked.append(self.path)
+
+    marked_up.save(tmp_path)
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --dump-dom"
+    flags += " --disable-background-networking --disable-component-update"
+    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}/audit.html"
+        command = [browser, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", address]
+        shown = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
+        server.shutdown()
+    page = Page(shown.stdout)
+    assert asked == ["/audit.html"]
+    assert "script" not in page.tags
+    assert all(text in page.text for text in MARKUP)
+
+
+def test_the_saved_figures_are_those_on_the_page(marked_up, tmp_path):
+    files = marked_up.save_figures(tmp_path)
+    pictures = [file for file in files if file.suffix == ".png"]
+    assert sorted(file.read_bytes() for file in pictures) == sorted(marked_up.pictures.values())
+    assert len(pictures) == 4
+    assert all(file.with_suffix(".json") in files for file in pictures)
+
+
+def test_the_commands_on_the_page_give_the_same_numbers(cli, tmp_path, monkeypatch):
+    file = trained(tmp_path, "dgw", 5, 4)
+    options = ["--limit", 40, "--images", 3, "--seed", 3, "--split", "train", "--path", "workspace"]
+    (result,) = cli("audit", "--ckpt", file, *options, "--out", "a", "--json").json["results"]
+    assert set(result["left_out"]) == {"swap", "rank"}
+    saved = json.loads((tmp_path / "a/audit.json").read_text())
+    text = Page((tmp_path / "a/audit.html").read_text()).text
+    assert len(saved["commands"]) == 7
+    monkeypatch.setattr(Result, "save", lambda *_: [])
+    for line in saved["commands"][1:]:
+        assert line in text
+        _, name, *flags = shlex.split(line)
+        expected = saved["cka"] if name == "cka" else [result["analyses"][name]]
+        assert cli(name, *flags, "--json").json["results"] == expected
+
+
+def test_out_may_name_the_page_and_a_warning_reaches_its_reader(cli, biased, tmp_path):
+    flags = ["--ckpt", biased, "--data", "decoy-mini", "--limit", 50, "--analyses", "none"]
+    ran = cli("audit", *flags, "--out", "mine.html", "--json")
+    assert ran.json["files"] == ["mine.html"]
+    text = Page((tmp_path / "mine.html").read_text()).text
+    assert "another fingerprint" in text
+    assert "--data decoy-mini" in text
+    assert ran.err.count("another fingerprint") == 1
+
+
+def test_mistakes_end_with_a_remedy(cli, biased):
+    assert cli("masks", "--ckpt", biased).refused("no attention", "--method dgw")
+    assert cli("attribute", "--ckpt", biased, "--branch", "bias").refused("no 'bias' branch")
+    assert cli("audit", "--ckpt", biased, "--limit", 0).refused("at least 1")
+    with pytest.raises(DGWError, match="no data of its own"):
+        audit(nn.Flatten())
+    with pytest.raises(DGWError, match="Did you mean 'embed'"):
+        audit(biased, analyses="embeds")
+
+
+def test_users_models_on_three_images_without_bias_labels():
+    model = nn.Sequential(nn.Flatten(), nn.Linear(3 * 28 * 28, 10))
+    nn.init.zeros_(model[1].weight)
+    few = digits().test.sample(3)
+    made = audit([model, model], (few.images, few.labels), analyses=("masks", "cka"))
+    assert [one.origin.subject for one in made.models] == ["Sequential", "Sequential-2"]
+    text = Page(made.html()).text
+    assert "Cannot tell without bias labels" in text
+    assert "CKA needs at least 4 images" in text
+    assert "passed in Python" in text
