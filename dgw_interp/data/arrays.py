@@ -159,6 +159,7 @@ def to_split(
     bias_names: Sequence[str] | None = None,
 ) -> Split:
     """A checked split whose aligned bias may still be unknown."""
+    found: list[Any]
     if isinstance(data, Split):
         base, found = data, [data.images, data.labels, data.bias]
         class_names = data.class_names if class_names is None and labels is None else class_names

@@ -69,7 +69,8 @@ def _rgb(red: int, green: int, blue: int) -> Array:
 
 def _with_pillow(x: Array, change: Callable[[Image.Image], Image.Image]) -> Array:
     pixels = filters.eight_bits(x).transpose(0, 2, 3, 1)
-    return np.stack([change(Image.fromarray(one)) for one in pixels]).transpose(0, 3, 1, 2) / 255
+    changed = [np.asarray(change(Image.fromarray(one))) for one in pixels]
+    return np.stack(changed).transpose(0, 3, 1, 2) / 255
 
 
 @_levels(0.04, 0.06, 0.08, 0.09, 0.10)

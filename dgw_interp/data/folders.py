@@ -29,7 +29,8 @@ def subfolders(folder: Path) -> list[Path]:
 
 def image_files(folder: Path) -> list[tuple[str, ...]]:
     """The path of each image under a folder, as its parts, in order of name."""
-    images, others = [], []
+    images: list[tuple[str, ...]] = []
+    others: list[tuple[str, ...]] = []
     for parts in _walk(str(folder), (), frozenset()):
         is_image = parts[-1][parts[-1].rfind(".") :].lower() in SUFFIXES
         (images if is_image else others).append(parts)

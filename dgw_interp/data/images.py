@@ -84,7 +84,8 @@ def read_image(path: str, size: Size) -> tuple[np.ndarray, bool]:
 
 def read_images(paths: Sequence[str], size: Size) -> tuple[Images, list[tuple[int, str]], int]:
     """The readable images, the position and fault of each other one, and how many were resized."""
-    pixels, faults, resized = np.empty((len(paths), 3, *size), np.uint8), [], 0
+    pixels, resized = np.empty((len(paths), 3, *size), np.uint8), 0
+    faults: list[tuple[int, str]] = []
     for position, path in enumerate(paths):
         try:
             pixels[position - len(faults)], changed = read_image(path, size)
@@ -101,5 +102,6 @@ def resize(planes: np.ndarray, size: Size) -> np.ndarray:
     flat = planes.reshape(-1, *planes.shape[-2:])
     out = np.empty((len(flat), *size), np.uint8)
     for position, plane in enumerate(flat):
-        out[position] = Image.fromarray(plane).resize(size[::-1], Image.Resampling.BILINEAR)
+        image = Image.fromarray(plane).resize(size[::-1], Image.Resampling.BILINEAR)
+        out[position] = np.asarray(image)
     return out.reshape(*planes.shape[:-2], *size)

@@ -1,6 +1,7 @@
 """Contact sheets: grids of images with named rows and columns."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int, UInt8
@@ -50,7 +51,7 @@ def contact_sheet(
 
     ax.set(xlim=(0, grid.shape[1]), ylim=(len(grid) * pitch, 0), aspect="equal", anchor="N")
     names = [literal(name, 20) for name in columns[: grid.shape[1]]]
-    slanted = {"rotation": 45, "ha": "left", "rotation_mode": "anchor"}
+    slanted: dict[str, Any] = {"rotation": 45, "ha": "left", "rotation_mode": "anchor"}
     ax.xaxis.tick_top()
     ax.set_xticks(np.arange(len(names)) + 0.5, names, **(slanted if _long(names) else {}))
     names = [literal(name, 20) for name in rows[: len(grid)]]
