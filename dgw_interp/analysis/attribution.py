@@ -262,6 +262,6 @@ def _affordable(subject: Subject, split: Split, passes: int) -> int:
     # Shift and randomisation each compute every map again.
     if affordable // 3 >= MIN_IMAGES:
         return min(affordable // 3, _DEFAULT_IMAGES)
-    note = "%s is costly to attribute, so its maps are not checked. Pass --images 30 to check them."
+    note = "%s is costly to attribute, so its maps are not checked. Pass --images 50 to check them."
     logging.getLogger("dgw_interp").info(note, subject.name)
     return int(np.clip(affordable, 2, MIN_IMAGES - 1))

@@ -52,7 +52,7 @@ class Attributors:
         """The named method on each of `branches` that it suits."""
         if method == "slots":
             if subject.tokens != "latent":
-                return Run(reasons=["only latent tokens have slots that are not tied to pixels"])
+                return Run(reasons=["they apply only to latent tokens"])
             drivers = self.slot_drivers(subject, images)
             return Run({branch: drivers[branch] for branch in branches})
         run = Run()

@@ -59,8 +59,8 @@ def draw(
     """A sheet for each branch: the images, then a row for each map."""
     overlay = overlays.veil if spatial else overlays.heat
     heights = [len(panel.strips) + 1 for panel in branches]
-    tile = min(6.0 / len(images), 1.2) * min(images.shape[2] / images.shape[3], 2)
-    size = (8.0, tile * sum(heights) + 0.6 * len(heights) + 0.4)
+    width, height = overlays.tile_inches(images)
+    size = (width * len(images) + 2, height * sum(heights) + 0.6 * len(heights) + 0.4)
     grid = panels(target, len(branches), size=size, height_ratios=heights)
     for ax, panel in zip(grid.axes[:, 0], branches, strict=True):
         rows = [Row("Image", [picture(image) for image in images])]
@@ -70,7 +70,7 @@ def draw(
             else _signed_row(strip, images, branches)
             for strip in panel.strips
         ]
-        room = max(9, 90 // len(images) // 2)
+        room = int(18 * width)
         joint = " " if max(len(a + b) for a, b in panel.headings) < 6 else "\n"
         headings = [f"{literal(a, room)}{joint}→ {literal(b, room - 2)}" for a, b in panel.headings]
         sheet(ax, rows, headings)

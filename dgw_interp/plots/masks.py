@@ -36,8 +36,8 @@ def by_slot(
         for branch, slots in maps.items()
         for slot, values in slots.items()
     ]
-    tile = 0.62 * images.shape[2] / images.shape[3]
-    grid = panels(target, size=(8.0, min(tile, 1.5) * len(rows) + 0.8))
+    width, height = overlays.tile_inches(images)
+    grid = panels(target, size=(width * len(images) + 1.8, height * len(rows) + 0.8))
     sheet(grid.axes[0, 0], rows, [literal(heading, 30, wrap=10) for heading in headings])
     return _finish(grid, spatial, title, caption)
 

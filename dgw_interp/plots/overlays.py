@@ -83,6 +83,12 @@ def attention_row(
     return Row(label, tiles, [bool(np.ptp(values) < FLAT) for values in maps])
 
 
+def tile_inches(images: np.ndarray) -> tuple[float, float]:
+    """The width and height of a tile in a row of these images."""
+    width = min(6.1 / len(images), 1.3)
+    return width, width * min(images.shape[2] / images.shape[3], 2)
+
+
 def sheet(ax: Axes, rows: Sequence[Row], headings: Sequence[str] = ()) -> None:
     """Draw rows of tiles as one picture, with headings above the columns, drawn as they are."""
     height, width = rows[0].tiles[0].shape[:2]
@@ -103,4 +109,6 @@ def sheet(ax: Axes, rows: Sequence[Row], headings: Sequence[str] = ()) -> None:
     ax.set_xticks(centres, headings)
     ax.xaxis.tick_top()
     ax.tick_params(length=0, labelsize=8)
+    if any(len(line) > 7 for heading in headings for line in heading.split("\n")):
+        ax.tick_params(axis="x", labelsize=6.5)
     ax.spines[:].set_visible(False)

@@ -190,6 +190,9 @@ def test_what_is_missing_is_named(split):
     assert "nearly always agree" in skewed["selectivity"]["bias"].summary
     assert set(outcomes(masks(Gated(), split.sample(9)).checks).values()) == {"not applicable"}
 
+    few = masks(Gated(), split.sample(20), checks="selectivity").checks
+    assert "5 images for each value" in few["selectivity"]["bias"].summary
+
     locked = Gated()
     locked.lock = threading.Lock()
     checks = masks(locked, bare, checks="randomisation").checks

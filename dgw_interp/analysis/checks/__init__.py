@@ -6,9 +6,9 @@ from typing import Any
 
 from dgw_interp.analysis.checks import location, reliance
 from dgw_interp.analysis.checks.finding import Finding, Mapper, Maps, Trial, not_applicable
-from dgw_interp.data.split import Split
+from dgw_interp.analysis.inputs import checked_seed, split_for
 from dgw_interp.errors import DGWError, unknown
-from dgw_interp.subject.base import Subject
+from dgw_interp.subject.wrapped import Model, as_subject
 
 __all__ = ["CHECKS", "Checks", "Finding", "check_maps"]
 
@@ -109,8 +109,8 @@ def chosen_checks(checks: str | Sequence[str]) -> tuple[str, ...]:
 
 
 def check_maps(
-    subject: Subject,
-    split: Split,
+    model: Model,
+    data: Any,
     mapper: Mapper,
     *,
     checks: str | Sequence[str] = CHECKS,
@@ -122,6 +122,8 @@ def check_maps(
     """Hold any map function to the checks.
 
     Args:
+        model: A subject, an `nn.Module` or the path of a checkpoint.
+        data: A split, a data set (for its test split), or anything that `as_split` takes.
         mapper: `mapper(subject, images)` takes uint8 images and gives, for `intrinsic` and
             optionally `bias`, an array of shape (image, slot, row, column). Higher values mark
             what matters. Randomisation hands it a copy of the subject with other weights.
@@ -129,7 +131,8 @@ def check_maps(
         attention: Says that the maps are the subject's own attention, so that use applies.
         maps: What `mapper` gives for the whole split, to save computing it again.
     """
-    names = chosen_checks(checks)
+    subject, names, seed = as_subject(model), chosen_checks(checks), checked_seed(seed)
+    split = split_for(subject, data)
     if sample < MIN_IMAGES:
         raise DGWError(f"sample must be at least {MIN_IMAGES}, not {sample}.")
     trial = Trial(

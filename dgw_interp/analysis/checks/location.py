@@ -10,6 +10,7 @@ from dgw_interp.metrics import maps as statistics
 MARGIN = 0.1
 """On many images even a meaningless margin is significant, so a pass needs this much."""
 MIN_CONFLICTING = 0.1
+MIN_PER_LABEL = 5
 _REGIONS = {"intrinsic": "the object", "bias": "the shortcut's region"}
 _LABELS = {"class": "the class", "bias": "the bias label"}
 _DIRECTIONS = ((0, 1), (1, 0), (0, -1), (-1, 0))
@@ -121,6 +122,8 @@ def selectivity(trial: Trial, branch: str) -> Finding:
     for kind, labels in (("class", split.labels), ("bias", split.bias)):
         if labels is None or len(np.unique(labels)) < 2:
             continue
+        if len(labels) < MIN_PER_LABEL * len(np.unique(labels)):
+            return not_applicable(f"it needs {MIN_PER_LABEL} images for each value of a label")
         terms, shuffled = statistics.explained_variance(trial.maps[branch], labels)
         excess[kind] = terms - shuffled
         shares.append(f"{_LABELS[kind]} explains {terms.mean():z.0%}")
