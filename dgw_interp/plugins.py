@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from hashlib import sha256
 from importlib import import_module, util
@@ -40,3 +42,28 @@ def load_plugins() -> None:
         _load(point.module)
     for name in filter(None, os.environ.get(VARIABLE, "").split(os.pathsep)):
         _load(str(Path(name).resolve()) if name.endswith(".py") else name)
+
+
+@contextmanager
+def plugged_in(names: Sequence[str]) -> Iterator[None]:
+    """Load these plug-ins, and list them in the environment meanwhile for worker processes."""
+    if not names:
+        yield
+        return
+    added = [str(Path(n).expanduser().resolve()) if n.endswith(".py") else n for n in names]
+    for name in added:
+        if os.pathsep in name:
+            raise DGWError(
+                f"The plug-in {name} has {os.pathsep!r} in its path, which separates plug-ins. "
+                "Give one --plugin for each, or move the file."
+            )
+    earlier = os.environ.get(VARIABLE)
+    os.environ[VARIABLE] = os.pathsep.join([earlier, *added] if earlier else added)
+    try:
+        load_plugins()
+        yield
+    finally:
+        if earlier is None:
+            os.environ.pop(VARIABLE, None)
+        else:
+            os.environ[VARIABLE] = earlier

@@ -14,6 +14,7 @@ from cyclopts import App, CycloptsError, Parameter
 from dgw_interp._version import __version__
 from dgw_interp.cli.reply import Reply, console, show, text
 from dgw_interp.errors import DGWError, DGWWarning
+from dgw_interp.plugins import plugged_in
 
 # Each command is the function `command` of a module in this package that imports torch late.
 COMMANDS: dict[str, str] = {
@@ -27,7 +28,10 @@ COMMANDS: dict[str, str] = {
     "cka": "cka",
     "calibration": "calibration",
     "attribute": "attribute",
+    "swap": "swap",
+    "rank": "rank",
     "audit": "audit",
+    "study": "study",
 }
 
 
@@ -52,13 +56,17 @@ def build() -> App:
     def launch(
         *tokens: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
         json: Annotated[bool, Parameter(help="Print one JSON object and nothing else.")] = False,
+        plugin: Annotated[
+            list[str] | None,
+            Parameter(help="A FILE.py or module that registers methods or encoders. Repeatable."),
+        ] = None,
     ) -> int:
         if not tokens:
             app.help_print()
             return 0
         command, bound, _ = app.parse_args(tokens, exit_on_error=False, print_error=False)
         # Users' model files may print, and standard output belongs to the reply.
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), plugged_in(plugin or ()):
             reply = command(*bound.args, **bound.kwargs)
         if not isinstance(reply, Reply):
             return 0
