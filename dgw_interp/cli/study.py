@@ -1,0 +1,229 @@
+"""The `study` command."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+from rich.console import RenderableType
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
+from rich.table import Table
+
+from dgw_interp.cli.reply import Reply, console, percent, table, text
+from dgw_interp.errors import DGWError, warn
+
+if TYPE_CHECKING:
+    from dgw_interp.study.conduct import Statuses, Where
+    from dgw_interp.study.plan import Plan
+    from dgw_interp.study.render import Rendered
+    from dgw_interp.study.spec import Point
+
+_SEVERAL = Parameter(consume_multiple=True, show_default=False)
+_QUIET_SECONDS = 60
+
+
+def command(
+    file: Path,
+    /,
+    *,
+    out: Path | None = None,
+    runs: Path | None = None,
+    dry_run: bool = False,
+    render_only: bool = False,
+    only: Annotated[tuple[str, ...], _SEVERAL] = (),
+    limit: int | None = None,
+    device: Annotated[tuple[str, ...], _SEVERAL] = (),
+    workers: int | None = None,
+    slurm: bool = False,
+    tensorboard: bool = False,
+    data_root: Path | None = None,
+) -> Reply:
+    """Train what is missing from a grid, then render its tables and figures.
+
+    Parameters
+    ----------
+    file
+        The study, as a TOML file.
+    out
+        The folder for tables and figures. By default, dgw-out/NAME for NAME.toml.
+    runs
+        The folder of checkpoints, which studies may share. By default, runs inside --out.
+    dry_run
+        List the runs with their state, and estimate their time.
+    render_only
+        Train nothing. Cells of runs that are not done stay empty.
+    only
+        Make only these tables and figures, and train only what they need.
+    limit
+        Draw figures from at most this many images. Tables are not affected.
+    device
+        One or more of auto (every GPU), cpu, cuda, cuda:N and mps.
+    workers
+        Runs to train at once, shared among the devices. By default, one a device.
+    slurm
+        Train as a Slurm job array, set up by the study's slurm table.
+    tensorboard
+        Write a TensorBoard log of each run into the folder tensorboard, inside --runs.
+    data_root
+        Where the named sets' files are. Also read from DGW_INTERP_DATA.
+    """
+    from dgw_interp.study.folder import read_manifest
+    from dgw_interp.study.reader import read_study
+
+    study = read_study(file.expanduser())
+    out = (out or Path("dgw-out", study.name)).expanduser()
+    runs = (runs or out / "runs").expanduser()
+    for flag, folder in (("--out", out), ("--runs", runs)):
+        if folder.is_file():
+            raise DGWError(f"{flag} {folder} is a file. Name a folder.")
+    if dry_run and render_only:
+        raise DGWError("--dry-run renders nothing and --render-only does. Give only one.")
+    if slurm and (workers or len(device) > 1):
+        raise DGWError(
+            "Under --slurm each job trains one run on one device. Leave out --workers and all "
+            "but one --device, and set `parallel` in the study's [slurm] table."
+        )
+    if limit is not None and limit < 10:
+        raise DGWError(f"--limit must be at least 10, not {limit}.")
+    read_manifest(out)
+
+    from dgw_interp.study import conduct
+    from dgw_interp.study.board import require_tensorboard
+    from dgw_interp.study.finished import Finished
+    from dgw_interp.study.local import worker_devices
+    from dgw_interp.study.plan import make_plan
+    from dgw_interp.study.render import render
+    from dgw_interp.study.slurm import require_slurm
+
+    outputs, points = conduct.choose(study, only)
+    training = not (dry_run or render_only)
+    # A login node need not have the device that the jobs will get.
+    here = worker_devices(() if slurm else device, workers)
+    if slurm and training:
+        require_slurm()
+    if tensorboard:
+        require_tensorboard()
+    plan = make_plan(study, points, runs, data_root)
+    statuses = conduct.survey(plan)
+    if dry_run:
+        seconds = conduct.estimates(plan, statuses, here[0])
+        return _listing(plan, statuses, seconds, here[0])
+    boards = runs / "tensorboard" if tensorboard else None
+    if training:
+        devices = (device or ("auto",)) if slurm else here
+        _train(plan, statuses, conduct.Where(devices=devices, slurm=slurm, boards=boards))
+    if boards:
+        conduct.write_boards(plan, statuses, boards)
+    finished = Finished(plan, statuses, here[0])
+    rendered = render(finished, outputs, out, limit)
+    results = [finished.describe(p) | {"detail": statuses[p].detail} for p in plan.points]
+    unfinished = training and len(finished.records) < len(plan.points)
+    shown = _summary(plan, statuses, rendered)
+    return Reply(results, rendered.files, shown, int(unfinished or bool(rendered.failures)))
+
+
+def _train(plan: "Plan", statuses: "Statuses", where: "Where") -> None:
+    """Train, with a bar for each run in a terminal, and otherwise a line a minute."""
+    from dgw_interp.study.conduct import train_missing
+
+    out = console(stderr=True)
+    totals = {r.name: r.config.steps for p, r in plan.runs.items() if statuses[p].state != "done"}
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    bars = Progress(*columns, console=out, transient=True, refresh_per_second=2)
+    tasks: dict[str, TaskID] = {}
+    said: dict[str, float] = {}
+
+    def say(line: str) -> None:
+        out.print(text(line), soft_wrap=True)
+
+    def progress(name: str, step: int) -> None:
+        if name not in tasks:
+            tasks[name] = bars.add_task(name, total=totals[name])
+        bars.update(tasks[name], completed=step)
+        if not out.is_terminal and time.monotonic() - said.get(name, -1e9) > _QUIET_SECONDS:
+            said[name] = time.monotonic()
+            say(f"{name}: step {step}/{totals[name]}")
+
+    say(f"Training {len(totals)} of {len(plan.points)} runs.")
+    if out.is_terminal:
+        bars.start()
+    try:
+        for count, point in enumerate(train_missing(plan, statuses, where, progress), 1):
+            name, found = plan.name(point), statuses[point]
+            if name in tasks:
+                bars.remove_task(tasks.pop(name))
+            ending = f"failed. {found.detail}"
+            if found.state == "done" and found.record:
+                ending = f"done, test accuracy {percent(found.record.selected())}%."
+            say(f"[{count}/{len(totals)}] {name} {ending}")
+    finally:
+        if out.is_terminal:
+            bars.stop()
+
+
+def _tally(statuses: "Statuses") -> str:
+    counts = Counter(found.state for found in statuses.values())
+    return f"{len(statuses)} runs: " + ", ".join(f"{n} {state}" for state, n in counts.items())
+
+
+def _left_aligned(made: Table, *columns: int) -> Table:
+    for column in columns:
+        made.columns[column].justify = "left"
+    return made
+
+
+def _listing(
+    plan: "Plan", statuses: "Statuses", seconds: Mapping["Point", float], device: str
+) -> Reply:
+    from dgw_interp.study.finished import Finished
+
+    finished = Finished(plan, statuses, device)
+    results = [
+        finished.describe(point) | {"detail": found.detail, "seconds": seconds.get(point)}
+        for point, found in statuses.items()
+    ]
+    rows = [
+        [
+            result["name"],
+            result["state"],
+            f"{result['steps']:,}" if "steps" in result else "",
+            "" if result["seconds"] is None else _duration(result["seconds"]),
+            result["detail"],
+        ]
+        for result in results
+    ]
+    total = f"{_tally(statuses)}."
+    if seconds:
+        total += (
+            f" Training the rest one by one on {device} would take about "
+            f"{_duration(sum(seconds.values()))}, estimated from a few timed steps."
+        )
+    made = _left_aligned(table(["Run", "State", "Steps", "Time left", ""], rows), 1, 4)
+    return Reply(results, shown=[made, total])
+
+
+def _duration(seconds: float) -> str:
+    return str(timedelta(seconds=max(1, round(seconds))))
+
+
+def _summary(plan: "Plan", statuses: "Statuses", rendered: "Rendered") -> list[RenderableType]:
+    from dgw_interp.data.progress import some
+
+    shown: list[RenderableType] = []
+    for sheet in rendered.sheets:
+        shown += [_left_aligned(table(sheet.header, sheet.rows, sheet.name), 1)]
+        shown += [" ".join(sheet.notes) + "\n"]
+    if lacking := [
+        f"{plan.name(point)} ({found.state})"
+        for point, found in statuses.items()
+        if found.state != "done"
+    ]:
+        warn(f"These runs are not done, so their cells are empty: {some(lacking, 20)}.")
+    if rendered.skipped:
+        warn(f"These figures wait for their runs: {some(rendered.skipped, 20)}.")
+    for name, failure in rendered.failures.items():
+        warn(f"{name} could not be made. {failure}")
+    return [*shown, f"{_tally(statuses)}."]

@@ -1,0 +1,89 @@
+"""The folder of a study's results, and `study.json`, which says what is in it."""
+
+import json
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from dgw_interp._version import __version__
+from dgw_interp.errors import DGWError
+from dgw_interp.files import to_json, write
+
+FORMAT_VERSION = 1
+MANIFEST = "study.json"
+MAX_BYTES = 64 << 20
+
+Entry = dict[str, Any]
+"""One study's `runs` by name, the files of its `outputs` by name, and its `stale` files."""
+
+
+def read_manifest(folder: Path) -> dict[str, Entry]:
+    """What each study has written into `folder`, by the name of its file."""
+    path = folder / MANIFEST
+    try:
+        with path.open("rb") as file:
+            values = json.loads(file.read(MAX_BYTES))
+    except FileNotFoundError:
+        return {}
+    except OSError as error:
+        raise DGWError(f"Cannot read {path}: {error.strerror}. Choose another --out.") from error
+    except (ValueError, RecursionError):
+        values = None
+    version = values.get("format_version") if isinstance(values, dict) else None
+    if type(version) is int and version > FORMAT_VERSION:
+        raise DGWError(
+            f"{folder} has the newer format {version}, and dgw-interp {__version__} reads up to "
+            f"format {FORMAT_VERSION}. Upgrade dgw-interp, or choose another --out."
+        )
+    studies = values.get("studies") if version == FORMAT_VERSION else None
+    if not isinstance(studies, dict) or not all(map(_is_entry, studies.values())):
+        raise DGWError(
+            f"{path} is damaged, or was not written by dgw-interp. Move it away, or choose "
+            "another --out. Checkpoints do not depend on it."
+        )
+    return studies
+
+
+def _is_entry(entry: Any) -> bool:
+    return (
+        isinstance(entry, dict)
+        and all(isinstance(entry.get(key), dict) for key in ("runs", "outputs"))
+        and all(map(_is_files, [entry.get("stale"), *entry["outputs"].values()]))
+    )
+
+
+def _is_files(files: Any) -> bool:
+    return isinstance(files, list) and all(
+        isinstance(file, str) and re.fullmatch(r"[\w.+-]{1,200}", file) for file in files
+    )
+
+
+def write_manifest(folder: Path, studies: dict[str, Entry]) -> Path:
+    """Replace `study.json`."""
+    values = {"format_version": FORMAT_VERSION, "package_version": __version__, "studies": studies}
+    return write(folder / MANIFEST, to_json(values))
+
+
+@contextmanager
+def sole_renderer(folder: Path) -> Iterator[None]:
+    """Wait until no other study is writing results into `folder`, and keep others waiting."""
+    lock = FileLock(folder / ".study.lock")
+    with ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(lock.acquire(timeout=0))
+            except Timeout:
+                note = "Another study is writing into %s; waiting."
+                logging.getLogger("dgw_interp").info(note, folder)
+                stack.enter_context(lock)
+        except OSError as error:
+            raise DGWError(
+                f"Cannot write into {folder}: {error.strerror}. Choose another --out."
+            ) from error
+        yield

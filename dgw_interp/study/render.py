@@ -1,0 +1,124 @@
+"""Writing a study's tables and figures, and `study.json`."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from dgw_interp.errors import DGWError, warn
+from dgw_interp.files import to_json, write
+from dgw_interp.study import formats
+from dgw_interp.study.cells import cells_of
+from dgw_interp.study.figures import picture
+from dgw_interp.study.finished import Finished
+from dgw_interp.study.folder import Entry, read_manifest, sole_renderer, write_manifest
+from dgw_interp.study.outputs import panels
+from dgw_interp.study.sheet import Sheet, sheet_of
+from dgw_interp.study.spec import Figure, Output, Point, Table
+
+
+@dataclass
+class Rendered:
+    """What was written, and what was not."""
+
+    files: list[Path] = field(default_factory=list)
+    sheets: list[Sheet] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    """Figures whose runs are not done."""
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+def _table(table: Table, finished: Finished, out: Path, rendered: Rendered) -> list[Path]:
+    cells = cells_of(table, finished)
+    sheet = sheet_of(table, cells, finished.plan)
+    numbers = {
+        "name": table.name,
+        "caption": table.caption,
+        "spread": table.spread,
+        "quoted_from": table.quoted and table.quoted.source,
+        "notes": sheet.notes,
+        "cells": [vars(cell) for cell in cells],
+    }
+    contents = {
+        "md": formats.markdown(sheet),
+        "tex": formats.latex(sheet),
+        "csv": formats.comma_separated(cells),
+        "json": to_json(numbers),
+    }
+    rendered.sheets.append(sheet)
+    return [write(out / f"{table.name}.{suffix}", text) for suffix, text in contents.items()]
+
+
+def _jobs(
+    output: Output, finished: Finished, out: Path, limit: int | None, rendered: Rendered
+) -> Iterator[tuple[str, Callable[[], list[Path]]]]:
+    """The parts of an output that can fail one by one."""
+
+    def draw(figure: Figure, stem: str, points: Sequence[Point]) -> list[Path]:
+        if all(point in finished.records for point in points):
+            logging.getLogger("dgw_interp").info("Drawing %s.", stem)
+        if made := picture(figure, stem, points, finished, limit):
+            return made.save(out, figure.formats)
+        rendered.skipped.append(stem)
+        return []
+
+    if isinstance(output, Table):
+        yield output.name, partial(_table, output, finished, out, rendered)
+    elif isinstance(output, Figure):
+        for stem, points in panels(output, finished.plan.study.points).items():
+            yield stem, partial(draw, output, stem, points)
+
+
+def _run_entry(point: Point, finished: Finished) -> dict[str, Any]:
+    entry = finished.describe(point)
+    if run := finished.plan.runs.get(point):
+        recipe = {k: v for k, v in run.recipe.to_dict().items() if k not in ("root", "image_root")}
+        recipe["source"] = Path(run.recipe.source).name
+        entry |= {"recipe": recipe, "config": run.config.to_dict()}
+    return entry
+
+
+def _updated(earlier: Entry, finished: Finished, written: dict[str, list[str]], out: Path) -> Entry:
+    """A study's entry. Files of earlier renderings are never deleted, only listed as stale."""
+    study = finished.plan.study
+    names = [output.name for output in (*study.tables, *study.figures)]
+    known = earlier.get("outputs", {}) | written
+    outputs = {name: known[name] for name in names if name in known}
+    current = {file for files in outputs.values() for file in files}
+    before = dict.fromkeys(chain(earlier.get("stale", ()), *earlier.get("outputs", {}).values()))
+    stale = [file for file in before if file not in current and (out / file).exists()]
+    if stale:
+        warn(f"These files in {out} are left from an earlier rendering: {', '.join(stale)}.")
+    runs = {finished.plan.name(p): _run_entry(p, finished) for p in finished.plan.points}
+    if len(written) < len(names):
+        runs = earlier.get("runs", {}) | runs
+    return {"runs": runs, "outputs": outputs, "stale": stale}
+
+
+def render(finished: Finished, outputs: Sequence[Output], out: Path, limit: int | None) -> Rendered:
+    """Write `outputs` into `out`. One that fails does not stop the others."""
+    rendered, name = Rendered(), finished.plan.study.name
+    written: dict[str, list[str]] = {}
+    with sole_renderer(out):
+        studies = read_manifest(out)
+        for output in outputs:
+            files: list[Path] = []
+            for stem, job in _jobs(output, finished, out, limit, rendered):
+                try:
+                    files += job()
+                except DGWError as error:
+                    rendered.failures[stem] = str(error)
+            written[output.name] = [file.name for file in files]
+            rendered.files += files
+        ours = {file.name for file in rendered.files}
+        for other in studies.keys() - {name}:
+            for title, theirs in list(studies[other]["outputs"].items()):
+                if ours & set(theirs):
+                    warn(f"{title} of the study {other} was replaced. Give each its own --out.")
+                    del studies[other]["outputs"][title]
+        studies[name] = _updated(studies.get(name, {}), finished, written, out)
+        rendered.files.append(write_manifest(out, dict(sorted(studies.items()))))
+    return rendered
