@@ -7,7 +7,9 @@ from scipy.special import stdtrit
 PerImage = Float[np.ndarray, " image"]
 Grids = Float[np.ndarray, "*image row column"]
 
-_FLAT = 1e-6
+FLAT = 0.02
+"""A map on a scale from 0 to 1 is flat if its range is below this."""
+_ROUNDING = 1e-6
 """A map whose range is this small a share of its size varies only by rounding."""
 
 
@@ -36,7 +38,9 @@ def enlarge(cells: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
 def standardise(maps: Grids) -> Float[np.ndarray, "*image cell"]:
     """Each map as a centred vector of length 1, or as zeros if it is flat."""
     cells = np.asarray(maps, dtype=np.float64).reshape(*maps.shape[:-2], -1)
-    varies = np.ptp(cells, axis=-1, keepdims=True) > _FLAT * np.abs(cells).max(-1, keepdims=True)
+    varies = np.ptp(cells, axis=-1, keepdims=True) > _ROUNDING * np.abs(cells).max(
+        -1, keepdims=True
+    )
     centred = cells - cells.mean(axis=-1, keepdims=True)
     length = np.linalg.norm(centred, axis=-1, keepdims=True)
     return np.divide(centred, length, out=np.zeros_like(centred), where=varies)
@@ -68,7 +72,7 @@ def explained_variance(
     method, and the mean share over all shufflings of the labels: (groups - 1) / (images - 1).
     """
     values = np.asarray(maps, dtype=np.float64).reshape(len(maps), -1)
-    if np.ptp(values, axis=0).max() <= _FLAT * np.abs(values).max():
+    if np.ptp(values, axis=0).max() <= _ROUNDING * np.abs(values).max():
         return np.zeros(len(values)), 0.0
     _, member, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     means = np.zeros((len(sizes), values.shape[1]))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dgw_interp.metrics.maps import FLAT
 from dgw_interp.plots import overlays
 from dgw_interp.plots.overlays import Row, attention_row, picture, sheet
 from dgw_interp.plots.style import Target, literal, panels
@@ -44,7 +45,7 @@ def _signed_row(strip: Strip, images: np.ndarray, branches: Sequence[Panel]) -> 
     scale = row_scale(np.stack(alike) if alike else strip.maps)
     shares = strip.maps / (scale or 1)
     tiles = [overlays.signed(image, values) for image, values in zip(images, shares, strict=True)]
-    flat = [bool(np.ptp(values) < overlays.FLAT) for values in shares]
+    flat = [bool(np.ptp(values) < FLAT) for values in shares]
     return Row(f"{strip.label}\n±{scale:g}", tiles, flat)
 
 

@@ -11,14 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, Normalize
 
-from dgw_interp.metrics.maps import enlarge
+from dgw_interp.metrics.maps import FLAT, enlarge
 
 Image = UInt8[np.ndarray, "3 height width"]
 Tile = Float[np.ndarray, "height width 3"]
 
 SYMBOLS = {"intrinsic": "$A^i$", "bias": "$A^b$"}
-FLAT = 0.02
-"""An attention map whose range is below this is marked as flat."""
 
 _OPACITY = 0.75
 _VEIL = np.array([0.72, 0.76, 0.82])

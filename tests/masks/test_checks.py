@@ -96,6 +96,14 @@ def test_flat_maps_count_as_zero(split):
     assert (finding.value, finding.images) == (approx(0.5), len(split))
 
 
+def test_a_mask_too_faint_to_see_locates_nothing(split):
+    def faint(subject, images):
+        return {"intrinsic": oracle(subject, images)["intrinsic"] / 100}
+
+    checks = check_maps(Gated(), split, faint, checks=("alignment", "shift"), attention=True)
+    assert [found["intrinsic"].value for found in checks.values()] == [0, 0]
+
+
 def test_a_wholly_flat_map_passes_nothing(split):
     checks = check_maps(Gated(), split, lambda _, x: {"bias": np.ones((len(x), 1, 7, 7))})
     assert not any(found["bias"].passed for found in checks.values())

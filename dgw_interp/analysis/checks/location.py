@@ -30,8 +30,15 @@ def alignment(trial: Trial, branch: str) -> Finding:
     return replace(parts[own], summary=summary, parts=parts)
 
 
+def _as_drawn(trial: Trial, maps: np.ndarray) -> np.ndarray:
+    """Correlation ignores scale, so a mask that is drawn as flat must not score by its ripples."""
+    if not trial.attention:
+        return maps
+    return maps * (np.ptp(maps, axis=(2, 3), keepdims=True) >= statistics.FLAT)
+
+
 def _alignment_with(trial: Trial, branch: str, name: str) -> Finding:
-    maps = trial.maps[branch]
+    maps = _as_drawn(trial, trial.maps[branch])
     regions = statistics.pool(trial.split.regions[name], maps.shape[2:])
     choosing, scored = trial.divide(branch)
     slot, number = trial.best_slot(
@@ -75,7 +82,8 @@ def shift(trial: Trial) -> dict[str, Finding]:
             after = trial.mapper(trial.subject, moved)
             source, target = _windows(direction)
             for branch in branches:
-                before, now = trial.maps[branch][chosen], after[branch][target]
+                before = _as_drawn(trial, trial.maps[branch][chosen])
+                now = _as_drawn(trial, after[branch])[target]
                 scores[branch][0, chosen] = statistics.correlation(now, before[source])
                 scores[branch][1, chosen] = statistics.correlation(now, before[target])
         findings |= {branch: _judge_shift(trial, branch, *scores[branch]) for branch in branches}
