@@ -8,13 +8,15 @@ from dgw_interp.cli.masks import SEVERAL
 from dgw_interp.cli.reply import Reply
 from dgw_interp.errors import DGWError
 
-Analysis = Literal["eval", "masks", "attribute", "embed", "calibration", "cka", "none"]
+Analysis = Literal[
+    "eval", "masks", "attribute", "embed", "calibration", "cka", "swap", "rank", "none"
+]
 
 
 def command(
     *,
     options: AnalysisOptions = DEFAULTS,
-    analyses: Annotated[tuple[Analysis, ...], SEVERAL] = get_args(Analysis)[:-1],
+    analyses: Annotated[tuple[Analysis, ...], SEVERAL] = get_args(Analysis)[:6],
     images: int | None = None,
 ) -> Reply:
     """Whether each model uses a shortcut, with every analysis that applies, as one HTML page.
@@ -22,7 +24,7 @@ def command(
     The page goes into --out with its figures. If --out ends in .html, only the page is written.
 
     Args:
-        analyses: The analyses after the verdict, by default all.
+        analyses: The analyses after the verdict, by default all but swap and rank.
         images: How many images `attribute` explains.
     """
     from dgw_interp.report.notices import recorded_warnings

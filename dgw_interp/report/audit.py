@@ -26,6 +26,7 @@ from dgw_interp.subject.base import Subject
 from dgw_interp.subject.wrapped import Model, as_subject
 
 ANALYSES = ("eval", "masks", "attribute", "embed", "calibration", "cka")
+ON_REQUEST = ("swap", "rank")
 PICTURED = 2000
 """Without a limit, the most images for masks, embed and cka."""
 
@@ -47,8 +48,8 @@ def audit(
         models: One or several subjects, modules or paths of checkpoints.
         data: A split, a data set (for its test split), or anything that `as_split` takes; or a
             dictionary of them by model name. By default, each checkpoint's own test split.
-        analyses: Of `eval`, `masks`, `attribute`, `embed`, `calibration` and `cka`. With none,
-            only the verdict is made.
+        analyses: Of `eval`, `masks`, `attribute`, `embed`, `calibration` and `cka`, and on
+            request `swap` and `rank`. With none, only the verdict is made.
         limit: The most images for anything. By default the verdict, `eval` and `calibration`
             use all of them, and `masks`, `embed` and `cka` 2,000.
         images: How many images `attribute` explains.
@@ -99,13 +100,13 @@ def audit_sources(
     """`audit`, for models that are already paired with their data."""
     names = [analyses] if isinstance(analyses, str) else analyses
     for name in names:
-        if name not in ANALYSES:
-            raise unknown("analysis", name, ANALYSES)
+        if name not in ANALYSES + ON_REQUEST:
+            raise unknown("analysis", name, ANALYSES + ON_REQUEST)
     if not sources:
         raise DGWError("There is no model to audit. Pass at least one.")
     if any(count is not None and count < 1 for count in (limit, images)):
         raise DGWError("--limit and --images must be at least 1.")
-    chosen, seed = tuple(name for name in ANALYSES if name in names), checked_seed(seed)
+    chosen, seed = tuple(n for n in ANALYSES + ON_REQUEST if n in names), checked_seed(seed)
     limits = dict.fromkeys(("masks", "embed", "cka"), limit or PICTURED)
     cka = None
     with recorded_warnings() as said:
@@ -129,7 +130,7 @@ def audit_sources(
     for name in chosen if lines else ():
         ran = [m.source for m in models if name in m.results or (name == "cka" and cka)]
         most = limits.get(name, limit)
-        own = options | {"limit": most if any(len(s.split) > (most or 0) for s in ran) else None}
+        own = options | {"limit": most if most and any(len(s.split) > most for s in ran) else limit}
         own |= {"images": images} if name == "attribute" else {}
         lines += commands(name, ran, own, together=name == "cka")
     return Audit(
@@ -158,10 +159,13 @@ def _audit_one(
         "attribute": lambda *pair: attribute(*pair, images=images, seed=seed),
         "embed": lambda *pair: embed(*pair, seed=seed),
         "calibration": lambda *pair: calibration(*pair, validation=held_out, seed=seed),
+        "swap": lambda _, part: _swap(source, part, seed),
+        "rank": lambda *_: _rank(source, limit, seed),
     }
     _log.info("Auditing %s on %s images of %s.", subject.name, f"{len(split):,}", split.name)
     evidence = shortcut.gather(subject, split, seed)
     results, left_out = {}, {name: "Not asked for." for name in ANALYSES if name not in chosen}
+    left_out |= {n: why for n, why in _on_request(subject, split).items() if n not in chosen}
     for name in (name for name in chosen if name in analyses):
         if name == "masks" and subject.tokens is None:
             left_out[name] = "Only DGW has attention masks."
@@ -178,17 +182,31 @@ def _audit_one(
         verdict=shortcut.decide(evidence),
         evidence=evidence,
         results=results,
-        left_out=left_out | _separate(subject, split),
+        left_out=left_out,
         source=source,
     )
 
 
-def _separate(subject: Subject, split: Split) -> dict[str, str]:
-    """The analyses that suit the subject but work on its training images."""
+def _rank(source: Source, limit: int | None, seed: int) -> Result:
+    """As the command would: the training images, unless the audit is of another named split."""
+    from dgw_interp.analysis.ranking import rank
+
+    part = "train" if source.part == "test" else source.part
+    return rank(source.subject, source.dataset or source.split, split=part, limit=limit, seed=seed)
+
+
+def _swap(source: Source, split: Split, seed: int) -> Result:
+    from dgw_interp.analysis.swapping import swap
+
+    return swap(source.subject, split, train=source.dataset, seed=seed)
+
+
+def _on_request(subject: Subject, split: Split) -> dict[str, str]:
+    """Those of `ON_REQUEST` that suit the subject, and why they are not run by default."""
     found = {}
     with suppress(DGWError):
         subject.collect(lambda x: subject.classify(subject.features(x)), split.images[:1])
-        found["swap"] = "It trains a decoder first. Run it with dgw-interp swap."
-    if subject.sample_weights is not None:
-        found["rank"] = "It describes the training images. Run it with dgw-interp rank."
+        found["swap"] = "It trains a decoder first. Add swap to --analyses to include it."
+    if "bias" in subject.branches:
+        found["rank"] = "It shows training images. Add rank to --analyses to include it."
     return found

@@ -22,7 +22,7 @@ class ModelAudit:
     verdict: shortcut.Verdict
     evidence: shortcut.Evidence
     results: dict[str, Any]
-    """By analysis: what `evaluate`, `masks`, `attribute`, `embed` and `calibration` returned."""
+    """By analysis: what `evaluate`, `masks`, `attribute` and the others returned."""
     left_out: dict[str, str]
     """By analysis, why it has no result."""
     source: Source

@@ -14,6 +14,7 @@ import pytest
 from map_subjects import Gated, digits
 from torch import nn
 
+from dgw_interp.analysis import swapping
 from dgw_interp.analysis.result import Result
 from dgw_interp.data import dataset
 from dgw_interp.errors import DGWError
@@ -125,6 +126,15 @@ def test_the_commands_on_the_page_give_the_same_numbers(cli, tmp_path, monkeypat
         _, name, *flags = shlex.split(line)
         expected = saved["cka"] if name == "cka" else [result["analyses"][name]]
         assert cli(name, *flags, "--json").json["results"] == expected
+
+
+def test_swap_and_rank_run_on_request_where_they_apply(cli, biased, tmp_path, monkeypatch):
+    monkeypatch.setattr(swapping, "swap", partial(swapping.swap, steps=2))
+    made = audit([trained(tmp_path, "lfa", 5, 4), biased], analyses=("swap", "rank"), limit=30)
+    assert [list(model.results) for model in made.models] == [["swap", "rank"], []]
+    assert len(made.pictures) == made.html().count("<figure>") == 2
+    again = cli(*shlex.split(made.commands[-1])[1:], "--json").json["results"]
+    assert again == [made.models[0].results["rank"].to_dict()]
 
 
 def test_out_may_name_the_page_and_a_warning_reaches_its_reader(cli, biased, tmp_path):
