@@ -129,13 +129,13 @@ class CalibrationPanels(SideBySide[Calibration]):
 
 
 def _caption(results: Sequence[Calibration]) -> str:
-    data = ", ".join(dict.fromkeys(result.origin.data for result in results))
+    data = ", ".join(dict.fromkeys(result.origin.sample for result in results))
     text = (
         f"Top-label calibration on {data}. Each point is one equal-width bin, with the 95% Wilson "
         "interval of its accuracy; bars count the bin's images."
     )
     if fitted := dict.fromkeys(r.validation for r in results if r.validation and r.scaled):
-        text += f" T = 1 is the model as it is; the other T is fitted on {', '.join(fitted)}."
+        text += f" A temperature T other than 1 is fitted on {', '.join(fitted)}."
     return text
 
 
@@ -205,7 +205,7 @@ def calibration(
         raw=score(logits),
         scaled={} if temperature is None else score(logits / temperature),
         temperature=temperature,
-        validation=None if held_out is None else f"{len(held_out):,} images of {held_out.name}",
+        validation=None if held_out is None else Origin.of(subject, held_out).sample,
         **settings,
     )
 

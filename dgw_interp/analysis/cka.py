@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,7 +25,9 @@ if TYPE_CHECKING:
     from dgw_interp.plots.style import Target
 
 BATCH_SIZE = 128
-MAX_BATCH_SIZE = 4096
+MAX_GRAM_VALUES = 2**28
+"""Of all layers on one block: 2 GB."""
+_PASS_IMAGES, _PASS_VALUES = 256, 2**22
 Layers = str | Sequence[str] | None
 _Network = tuple[Subject, str, tuple[str, ...] | None]
 """A subject, its branch and the layers asked for."""
@@ -113,7 +116,7 @@ class CKAPanels(SideBySide[CKA]):
 
         kinds = dict.fromkeys(
             f"{'RBF' if result.kernel == 'rbf' else 'Linear'} CKA with the unbiased HSIC on "
-            f"{result.first.origin.images:,} images of {result.first.origin.data}, in blocks of "
+            f"{result.first.origin.sample}, in blocks of "
             f"up to {result.batch_size}."
             for result in self.results
         )
@@ -204,8 +207,8 @@ def _compare(
 ) -> list[CKA]:
     if kernel not in hsic.KERNELS:
         raise unknown("kernel", kernel, hsic.KERNELS)
-    if not 4 <= batch_size <= MAX_BATCH_SIZE:
-        raise DGWError(f"The batch size must lie within the limits of 4 and {MAX_BATCH_SIZE}.")
+    if batch_size < 4:
+        raise DGWError(f"The batch size of {batch_size} is under the limit of 4. Raise it.")
     networks = list(dict.fromkeys(network for pair in pairs for network in pair))
     positions = [(networks.index(a), networks.index(b)) for a, b in pairs]
     subjects = list(dict.fromkeys(subject for subject, _, _ in networks))
@@ -218,10 +221,9 @@ def _compare(
         sample = batches[np.arange(3)]
         readers = [LayerGrams(*network, sample) for network in networks]
         totals = hsic.Totals([len(reader.names) for reader in readers], positions)
-        for block in hsic.blocks(batches.count, batch_size, checked_seed(seed)):
-            batch = batches[block]
-            grams = (reader(batch) for reader in readers)
-            totals.add([hsic.u_centred(hsic.rbf(g) if kernel == "rbf" else g) for g in grams])
+        for blocks in _passes(hsic.blocks(batches.count, batch_size, checked_seed(seed)), readers):
+            batch = batches[np.concatenate(blocks)]
+            totals.add([_vectors(reader, batch, len(blocks), kernel) for reader in readers])
     sides = [
         _side(reader, branch, Origin.on(subject, batches.name, batches.count), totals.undefined(i))
         for i, (reader, (subject, branch, _)) in enumerate(zip(readers, networks, strict=True))
@@ -231,6 +233,23 @@ def _compare(
         CKA(matrix=totals.cka(a, b), first=sides[a], second=sides[b], **settings)
         for a, b in positions
     ]
+
+
+def _vectors(reader: LayerGrams, batch: torch.Tensor, blocks: int, kernel: str) -> torch.Tensor:
+    grams = reader(batch, blocks)
+    return hsic.u_centred(hsic.rbf(grams) if kernel == "rbf" else grams).view(len(reader.names), -1)
+
+
+def _passes(blocks: list[np.ndarray], readers: Sequence[LayerGrams]) -> list[list[np.ndarray]]:
+    """The equal blocks of each forward pass. Small networks run faster on several at once."""
+    size, layers = len(blocks[0]), sum(len(reader.names) for reader in readers)
+    if layers * size**2 > MAX_GRAM_VALUES:
+        most = int((MAX_GRAM_VALUES / layers) ** 0.5)
+        raise DGWError(f"With {layers} layers, the limit of the batch size is {most}. Lower it.")
+    images = min(_PASS_IMAGES, _PASS_VALUES // max(reader.largest for reader in readers))
+    step = max(images // size, 1)
+    alike = [list(group) for _, group in groupby(blocks, len)]
+    return [group[start : start + step] for group in alike for start in range(0, len(group), step)]
 
 
 def _side(reader: LayerGrams, branch: str, origin: Origin, undefined: np.ndarray) -> Side:

@@ -131,27 +131,32 @@ class EmbeddingPanels(SideBySide[Embedding]):
         if self.branch and self.branch not in present:
             raise unknown("branch", self.branch, present)
         rows = [
-            [
-                result.scatter(branch, self.by or result.natural_labels(branch), title)
-                if branch in result.points
-                else None
-                for result, title in self.titled()
-            ]
+            [self._scatter(result, branch, title) for result, title in self.titled()]
             for branch in ([self.branch] if self.branch else present)
         ]
         return draw(ax, rows, _caption(self.results))
 
+    def _scatter(self, result: Embedding, branch: str, title: str | None) -> "Scatter | None":
+        by = self.by or result.natural_labels(branch)
+        if branch in result.points:
+            return result.scatter(branch, by, title)
+        # A model with one branch shows how far its only features cluster by the bias.
+        stands_in = not self.by and by == "bias" and "intrinsic" in result.points
+        return result.scatter("intrinsic", by, title) if stands_in else None
+
 
 def _caption(results: Sequence[Embedding]) -> str:
     sources = dict.fromkeys(
-        f"{'UMAP' if result.projection == 'umap' else 't-SNE'} of {result.origin.images:,} "
-        f"images of {result.origin.data}."
+        f"{'UMAP' if result.projection == 'umap' else 't-SNE'} of {result.origin.sample}."
         for result in results
     )
-    return " ".join(sources) + (
+    text = " ".join(sources) + (
         " V-scores set the colouring labels against k-means on the features, k-means on this 2-D "
         "picture, and the head's predictions. Distances between clusters carry little meaning."
     )
+    if any({"red", "green", "blue"} & set(result.names.get("bias", ())) for result in results):
+        text += " Dots take their colours from the legend, not from the images."
+    return text
 
 
 def embed(

@@ -89,7 +89,7 @@ class Evaluation(Result):
             class_names=self.class_names,
             bias_names=self.bias_names,
             title=self.origin.label,
-            data=self.origin.data,
+            sample=self.origin.sample,
         )
 
 

@@ -50,6 +50,11 @@ class Origin:
         """The model's name for a title, with its path unless that is the direct one."""
         return self.subject if self.path == "direct" else f"{self.subject} ({self.path} path)"
 
+    @property
+    def sample(self) -> str:
+        """The images in words, for a caption. Those passed as arrays have no name."""
+        return f"{self.images:,} images" + ("" if self.data == "data" else f" of {self.data}")
+
     def to_dict(self) -> dict[str, Any]:
         """The keys with which a result's JSON begins."""
         return {key: value for key, value in vars(self).items() if value is not None}

@@ -111,7 +111,7 @@ def _subjects(options: AnalysisOptions) -> list["Subject"]:
     from dgw_interp.devices import pick_device
     from dgw_interp.subject.model_file import load_model
 
-    device = pick_device(options.device)
+    device = str(pick_device(options.device))
     subjects: list[Subject] = []
     if options.ckpt:
         from dgw_interp.subject.trained import load

@@ -12,7 +12,7 @@ _CACHED_VALUES = 2**17
 _ROUNDING = 8 * torch.finfo(torch.float32).eps
 
 Gram = Float[Tensor, "image image"]
-Grams = Float[Tensor, "layer image image"]
+Grams = Float[Tensor, "gram image image"]
 
 
 def blocks(count: int, size: int, seed: int) -> list[np.ndarray]:
@@ -22,25 +22,52 @@ def blocks(count: int, size: int, seed: int) -> list[np.ndarray]:
     return [np.sort(part) for part in np.array_split(order, parts)]
 
 
-def centred_gram(parts: Sequence[Tensor]) -> Gram:
-    """The float64 Gram matrix of an activation minus its mean over the block.
+def centred_grams(parts: Sequence[Tensor], blocks: int) -> Grams:
+    """The float64 Gram matrix of an activation minus its mean, on each of `blocks` equal blocks.
 
-    `parts` are the activation's tensors, images first. The result is exactly 0 for an activation
-    that is constant up to rounding, and NaN for one that is not finite.
+    `parts` are the activation's tensors, images first. A matrix is exactly 0 if the activation is
+    constant up to rounding, and NaN if it is not finite.
     """
-    rows = [_rows(part) for part in parts]
+    rows = [_rows(part).unflatten(0, (blocks, -1)) for part in parts]
+    if len(rows) == 1 and (grams := _centred_afterwards(rows[0])) is not None:
+        return grams
+    return torch.stack([_centred_first(block) for block in zip(*rows, strict=True)])
+
+
+def _rows(part: Tensor) -> Tensor:
+    """One row an image. The order within a row is free, so channels-last data is not copied."""
+    inner = sorted(range(1, part.ndim), key=part.stride, reverse=True)
+    return part.detach().permute(0, *inner).reshape(len(part), -1)
+
+
+def _centred_afterwards(rows: Float[Tensor, "block image width"]) -> Grams | None:
+    """Centre the Gram matrices and not the activation, if that costs under 2 of 7 digits.
+
+    This nearly halves the time on a CPU. A GPU may multiply with fewer digits to begin with.
+    """
+    precision = torch.backends.mkldnn.matmul.fp32_precision  # type: ignore[attr-defined]
+    if not (rows.is_cpu and rows.dtype == torch.float32 and precision in ("none", "ieee")):
+        return None
+    count, size, _ = rows.shape
+    # In place, since a model's autocast region would lower the precision of a plain product.
+    grams = rows.new_zeros(count, size, size).baddbmm_(rows, rows.mT).double()
+    lengths = grams.diagonal(dim1=1, dim2=2)
+    longest = float(lengths.max())
+    mean_length = lengths.mean(dim=1)
+    grams -= grams.mean(dim=1, keepdim=True)
+    grams -= grams.mean(dim=2, keepdim=True)
+    # `lengths` is a view, so it now holds the squared distances from the mean.
+    precise = 1e-25 < longest < 1e35 and (mean_length < 100 * lengths.median(dim=1).values).all()
+    return grams if precise else None
+
+
+def _centred_first(rows: Sequence[Tensor]) -> Gram:
     dtype = torch.float64 if rows[0].dtype == torch.float64 else torch.float32
     gram, offset = _products(rows, dtype)
     if dtype == torch.float32 and not 1e-25 < gram.trace() + offset < 1e35:
         gram, offset = _products([part.cpu() for part in rows], torch.float64)
     noise = (4 * torch.finfo(dtype).eps) ** 2 * offset * len(gram)
     return torch.zeros_like(gram) if gram.trace() <= noise < np.inf else gram
-
-
-def _rows(part: Tensor) -> Tensor:
-    """One row an image. The order within a row is free, so channels-last data is not copied."""
-    inner = sorted(range(1, part.ndim), key=part.stride, reverse=True)
-    return part.permute(0, *inner).reshape(len(part), -1)
 
 
 def _products(rows: Sequence[Tensor], dtype: torch.dtype) -> tuple[Gram, float]:
@@ -74,13 +101,15 @@ def rbf(grams: Grams) -> Grams:
     return kernels
 
 
-def u_centred(grams: Grams) -> Float[Tensor, "layer pair"]:
-    """Vectors whose inner products are the unbiased HSIC of each two layers on this block."""
+def u_centred(grams: Grams) -> Float[Tensor, "gram pair"]:
+    """Vectors whose inner products are the unbiased HSIC of two layers on one block."""
     n = grams.shape[-1]
     sums = grams.sum(dim=2) - grams.diagonal(dim1=1, dim2=2)
     shift = sums / (n - 2) - sums.sum(dim=1, keepdim=True) / (2 * (n - 1) * (n - 2))
     i, j = torch.triu_indices(n, n, 1)
-    pairs = (grams - shift[:, :, None]).sub_(shift[:, None, :]).flatten(1)[:, i * n + j]
+    pairs = (
+        (grams - shift[:, :, None]).sub_(shift[:, None, :]).flatten(1).index_select(1, i * n + j)
+    )
     # A layer that varies in one image only leaves nothing but rounding error.
     pairs[pairs.norm(dim=1) <= _ROUNDING * grams.flatten(1).norm(dim=1)] = 0
     return pairs.mul_((2 / (n * (n - 3))) ** 0.5)
@@ -96,7 +125,7 @@ class Totals:
         }
 
     def add(self, vectors: Sequence[Tensor]) -> None:
-        """Add one block: `u_centred` of each network."""
+        """Add each network's `u_centred` vectors: one row a layer, with blocks end to end."""
         for total, own in zip(self.own, vectors, strict=True):
             total += own.square().sum(dim=1)
         for (a, b), total in self.cross.items():

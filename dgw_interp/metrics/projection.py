@@ -70,6 +70,6 @@ def _principal_plane(features: np.ndarray, seed: int) -> Points:
     from sklearn.decomposition import PCA
 
     plane = PCA(min(2, features.shape[1]), random_state=seed).fit_transform(features)
-    start = np.random.default_rng(seed).normal(0, 0.01, (len(features), 2))
+    start = np.random.default_rng(seed).normal(0, 1e-4, (len(features), 2))
     start[:, : plane.shape[1]] += plane / plane[:, 0].std()
     return start.astype(np.float32)

@@ -24,7 +24,7 @@ def draw(
     class_names: Sequence[str],
     bias_names: Sequence[str],
     title: str,
-    data: str,
+    sample: str,
 ) -> Any:
     """Bars of `scores`, beside a grid of the groups unless `target` is a single axes."""
     grid = style.panels(target, 1, 1 if isinstance(target, Axes) else 2, size=(9, 4))
@@ -37,7 +37,7 @@ def draw(
     if grid.whole:
         kind = "Groups" if bias_names else "Classes"
         grid.caption(
-            f"{sizes.sum():,} images of {data}. Whiskers are 95% Wilson intervals. {kind} hold "
+            f"{sample}. Whiskers are 95% Wilson intervals. {kind} hold "
             f"{sizes.min():,} to {sizes.max():,} images; a hatched cell has none."
         )
     return grid.drawn
@@ -71,8 +71,9 @@ def _groups(
     for axis, names in ((ax.yaxis, class_names), (ax.xaxis, bias_names)):
         ticks = range(0, len(names), -(-len(names) // _MOST_NAMED) or 1)
         axis.set_ticks(ticks, [style.literal(names[tick], 20) for tick in ticks], fontsize=8)
-    for label in ax.get_xticklabels():
-        label.set(rotation=45, ha="right", rotation_mode="anchor")
+    if max(map(len, bias_names), default=0) * len(bias_names) > 30:
+        for label in ax.get_xticklabels():
+            label.set(rotation=45, ha="right", rotation_mode="anchor")
     ax.set(ylabel="Class", xlabel="Bias label" if bias_names else "")
     ax.set_title("By group" if bias_names else "By class", fontsize=10)
     if max(table.shape) <= _MOST_ANNOTATED:

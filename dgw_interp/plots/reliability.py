@@ -32,7 +32,7 @@ class Diagram:
 
 def draw(target: style.Target, diagrams: Sequence[Diagram], caption: str) -> Any:
     """The diagrams, in rows of up to four, with one scale for their counts."""
-    grid = style.wrapped_panels(target, len(diagrams), each=(3.1, 4.2))
+    grid = style.wrapped_panels(target, len(diagrams), each=(3.1, 4.5))
     most = max(curve.counts.max() for diagram in diagrams for curve in diagram.curves)
     for ax, diagram in zip(grid.axes.flat, diagrams, strict=False):
         _curves(ax, diagram)
@@ -46,14 +46,15 @@ def _curves(ax: Axes, diagram: Diagram) -> None:
     ax.plot([0, 1], [0, 1], color="0.6", linestyle="--", linewidth=0.8)
     handles = []
     for index, curve in enumerate(diagram.curves):
-        used, look = curve.counts > 0, {"color": style.colour(index), "clip_on": False}
+        used = curve.counts > 0
+        look: dict[str, Any] = {"color": style.colour(index), "clip_on": False}
         x, y, (low, high) = curve.confidence[used], curve.accuracy[used], curve.interval
         ax.vlines(x, low[used], high[used], linewidth=0.8, alpha=0.6, **look)
         handles += ax.plot(x, y, marker="os"[index % 2], markersize=3.5, linewidth=1, **look)
     labels = [curve.label for curve in diagram.curves]
-    style.legend(ax, handles, labels, loc="best", frameon=True, edgecolor="none", handlelength=1.2)
+    style.legend(ax, handles, labels, loc="lower center", bbox_to_anchor=(0.5, 1), borderpad=0)
     ax.set(xlim=(0, 1), ylim=(0, 1), ylabel="Accuracy")
-    ax.set_title(style.literal(diagram.title, 110, wrap=34), fontsize=10)
+    ax.set_title(style.literal(diagram.title, 110, wrap=34), fontsize=10, pad=8 + 12 * len(labels))
     ax.tick_params(labelsize=8, labelbottom=False)
 
 

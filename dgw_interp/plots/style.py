@@ -89,9 +89,9 @@ def caption(place: Figure | SubFigure | Axes, text: str) -> None:
             wrapped, (0, 0), (0, -6), xycoords=below, textcoords="offset points", va="top", **look
         )
         return
-    place.supxlabel(wrapped, x=0.01, **look)
+    place.supxlabel(f" \n{wrapped}", x=0.01, **look)
     if isinstance(place, Figure):
-        lines = wrapped.count("\n") + 1
+        lines = wrapped.count("\n") + 2
         place.set_figheight(place.get_figheight() + lines * 1.25 * _CAPTION_POINTS / 72)
 
 

@@ -85,10 +85,10 @@ def _warn_of_other_data(subject: Subject, split: Split, dataset: Dataset | None)
         return
     trained = subject.record.data
     name = dataset.name if dataset else split.name.rpartition(" ")[0]
-    if dataset:
+    if dataset and subject.record.fingerprint:
         other = dataset.fingerprint != subject.record.fingerprint
     else:
-        # A split alone has no fingerprint, but two named sets differ if their names do.
+        # A lone split or an imported checkpoint has no fingerprint, but named sets have names.
         other = trained.source in NAMED and name.startswith(NAMED) and name != trained.name
     if other:
         warn(

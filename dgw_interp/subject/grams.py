@@ -3,14 +3,15 @@
 import weakref
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
 
 from dgw_interp.errors import DGWError, warn
-from dgw_interp.metrics.hsic import Gram, Grams, centred_gram
+from dgw_interp.metrics.hsic import Grams, centred_grams
 from dgw_interp.subject.base import Subject
-from dgw_interp.subject.recording import Call, find_layers, image_axes, watch
+from dgw_interp.subject.recording import Call, Layout, find_layers, layouts, leaf_layers, watch
 
 
 class LayerGrams:
@@ -22,8 +23,14 @@ class LayerGrams:
         self.subject, self.branch = subject, subject.branch(branch)
         root = self.branch.root
         wanted = find_layers(root, self.branch.layers if layers is None else layers)
-        found = image_axes(root, wanted, self._run, sample)
-        self._axes = {call: axes for call, axes in found.items() if set(axes) - {None}}
+        found = self._probe(list(dict.fromkeys(wanted + leaf_layers(root))), sample)
+        self.largest = max([sample[0].numel(), *(layout.values for layout in found.values())])
+        """The values for each image in the largest activation, recorded or not."""
+        self._axes = {
+            call: layout.axes
+            for call, layout in found.items()
+            if call.layer in wanted and set(layout.axes) - {None}
+        }
         self._layers = list(dict.fromkeys(call.layer for call in self._axes))
         # These often hand on the tensor that was just seen, whose Gram matrix is known.
         self._relays = {
@@ -48,18 +55,29 @@ class LayerGrams:
                 f"each image: {listed(self.skipped)}."
             )
 
+    def _probe(self, layers: list[str], sample: Tensor) -> dict[Call, Layout]:
+        """Also settles the memory format: a CPU convolves and pools faster with channels last."""
+        root = self.branch.root
+        convolves = any(isinstance(module, nn.Conv2d) for module in root.modules())
+        if convolves and sample.ndim == 4 and self.subject.device.type == "cpu":
+            self._format = torch.channels_last
+            with suppress(RuntimeError):  # A model that flattens with `view` cannot take that.
+                return layouts(root, layers, self._run, sample)
+        self._format = torch.contiguous_format
+        return layouts(root, layers, self._run, sample)
+
     def _run(self, batch: Tensor) -> None:
         if batch.dtype == torch.float64 and (
             self.subject.record or self.subject.device.type == "mps"
         ):
             batch = batch.float()
         # A copy, since a first layer that works in place would change what the next model sees.
-        self.branch.run(batch.to(self.subject.device, copy=True))
+        self.branch.run(batch.to(self.subject.device, copy=True, memory_format=self._format))
 
-    def __call__(self, batch: Tensor) -> Grams:
-        """One forward pass. No activation is kept beyond its layer's hook."""
-        grams: dict[Call, Gram] = {}
-        last: tuple[weakref.ref[Tensor], int, Gram] | None = None
+    def __call__(self, batch: Tensor, blocks: int) -> Grams:
+        """One pass over equal blocks, giving each layer's in turn. No activation is kept."""
+        grams: dict[Call, Grams] = {}
+        last: tuple[weakref.ref[Tensor], int, Grams] | None = None
 
         def see(call: Call, tensors: list[Tensor]) -> None:
             nonlocal last
@@ -72,7 +90,7 @@ class LayerGrams:
                 return
             pairs = zip(tensors, self._axes[call], strict=False)
             parts = [_images_first(t, axis, len(batch)) for t, axis in pairs if axis is not None]
-            grams[call] = centred_gram(parts)
+            grams[call] = centred_grams(parts, blocks)
             last = None if only is None else (weakref.ref(only), only._version, grams[call])
 
         with watch(self.branch.root, self._layers, see):
@@ -82,7 +100,7 @@ class LayerGrams:
                 f"Layer {missing[0]!r} of {self.subject.name} runs for some images and not for "
                 "others, so it has no CKA. Leave it out with layers=... or --layers."
             )
-        return torch.stack([grams[call] for call in self._axes])
+        return torch.cat([grams[call] for call in self._axes])
 
 
 def _images_first(tensor: Tensor, axis: int, count: int) -> Tensor:

@@ -1,5 +1,6 @@
 """Seeing what layers put out, through hooks that never outlive their block."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -92,13 +93,22 @@ def watch(
         yield
 
 
-def image_axes(
-    root: nn.Module, layers: Sequence[str], run: Callable[[Tensor], object], images: Tensor
-) -> dict[Call, list[int | None]]:
-    """Every call of `layers` in running order, with the axis that counts images in each output.
+@dataclass(frozen=True)
+class Layout:
+    """Where the images are in the tensors of one call."""
 
-    The axis is the one that grows from two images to three. It is not the first in sequence-first
-    transformers, and is None for a tensor that is not per image, such as a position embedding.
+    axes: list[int | None]
+    """For each tensor. None if it is not per image, as a position embedding is not."""
+    values: int
+    """For each image, in all."""
+
+
+def layouts(
+    root: nn.Module, layers: Sequence[str], run: Callable[[Tensor], object], images: Tensor
+) -> dict[Call, Layout]:
+    """Every call of `layers`, in running order, from a pass of two images and one of three.
+
+    The axis that grows counts the images. It is not the first in sequence-first transformers.
     """
 
     def shapes(count: int) -> dict[Call, list[torch.Size]]:
@@ -112,4 +122,7 @@ def image_axes(
         return grown[0] if len(grown) == 1 and 3 * two[grown[0]] == 2 * three[grown[0]] else None
 
     before, after = shapes(2), shapes(3)
-    return {call: list(map(axis, before.get(call, []), sizes)) for call, sizes in after.items()}
+    return {
+        call: Layout(list(map(axis, before.get(call, []), sizes)), sum(map(math.prod, sizes)) // 3)
+        for call, sizes in after.items()
+    }

@@ -6,13 +6,14 @@ import pytest
 import torch
 from matplotlib.figure import Figure
 from pytest import approx
-from textbook_cka import gaussian, linear, textbook_cka
+from textbook_cka import gaussian, hsic, linear, textbook_cka
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 from toy_models import TwoBranches, mlp, noise, seeded, stripes
 
 from dgw_interp.analysis.cka import cka, cka_panels
 from dgw_interp.errors import DGWError, DGWWarning
+from dgw_interp.metrics.hsic import blocks
 from dgw_interp.subject.wrapped import wrap
 
 
@@ -54,6 +55,26 @@ def test_one_block_equals_the_textbook_formula(name, kernel):
     a, b = nn.Sequential(dense(), nn.Tanh()), nn.Sequential(dense(6, 3000, 1), nn.ReLU())
     result = cka(a, b, data=X, kernel=name)
     assert result.matrix == expected([a[0](X), a(X)], [b[0](X), b(X)], kernel)
+
+
+@pytest.mark.parametrize("offset", [0, 9, 11, 1000])
+def test_blocks_sum_their_textbook_hsic(offset):
+    """Offsets on both sides of where centring moves from the Gram matrix to the activation."""
+    x = noise(301, 4000) + offset
+    sums = np.zeros(3)
+    for rows in blocks(301, 50, 0):
+        k, m = (linear(part[rows].double().numpy()) for part in (x - offset, x[:, :2000] - offset))
+        sums += hsic(k, m), hsic(k, k), hsic(m, m)
+    result = cka(nn.Identity(), Apply(lambda v: v[:, :2000]), data=x, batch_size=50)
+    assert result.matrix[0, 0] == approx(sums[0] / np.sqrt(sums[1] * sums[2]), abs=1e-5)
+
+
+@pytest.mark.parametrize("flatten", [lambda x: x.flatten(1), lambda x: x.view(len(x), -1)])
+def test_a_convolutional_model_may_flatten_either_way(flatten):
+    images = noise(20, 3, 6, 6)
+    model = seeded(lambda: nn.Sequential(nn.Conv2d(3, 4, 3), Apply(flatten), dense(64)))
+    layers = [model.requires_grad_(False)[:end](images) for end in (1, 2, 3)]
+    assert cka(model, data=images).matrix == expected(layers, layers)
 
 
 def test_an_in_place_relu_does_not_overwrite_the_layer_before():
@@ -195,7 +216,7 @@ def test_the_papers_four_panels_cost_one_pass_of_each_branch():
     vanilla, split, seen = mlp(), stripes(), []
     vanilla.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
     panels = cka_panels(vanilla, [TwoBranches("lfa"), TwoBranches("dgw")], split, batch_size=45)
-    assert seen == [2, 3, 45, 45]
+    assert seen == [2, 3, 90]
     alone = cka(vanilla, TwoBranches(), split, branch="bias", batch_size=45)
     assert panels.results[3].matrix == approx(alone.matrix)
     axes = panels.plot(Figure())[0]
@@ -221,7 +242,8 @@ def test_it_draws_on_the_callers_axes():
         ({"data": None}, "needs images"),
         ({"data": "folder"}, "Cannot read images"),
         ({"data": [X[0], X[0, :2]] * 3}, "one size"),
-        ({"batch_size": 3}, "limits"),
+        ({"batch_size": 3}, "limit of 4"),
+        ({"data": noise(10_000, 6), "batch_size": 10_000}, "limit of the batch size"),
         ({"kernel": "rfb"}, "rbf"),
         ({"branch": "bias"}, "intrinsic"),
     ],

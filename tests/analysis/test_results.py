@@ -112,6 +112,7 @@ def test_constant_features_get_a_message_and_an_empty_panel(embedding):
     assert (result.v_score, result.to_dict()["undefined"]) == (None, ["intrinsic"])
     axes = EmbeddingPanels([result, embedding], ["Dead", "Live"]).plot(Figure())
     assert "constant" in axes[0, 0].texts[0].get_text()
+    assert axes[1, 0].get_title() == "Dead\nintrinsic features by bias label"
     assert axes[1, 1].get_title() == "Live\nbias features by bias label"
 
 
