@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 from rich.console import RenderableType
@@ -181,7 +181,7 @@ def _listing(
     from dgw_interp.study.finished import Finished
 
     finished = Finished(plan, statuses, device)
-    results = [
+    results: list[dict[str, Any]] = [
         finished.describe(point) | {"detail": found.detail, "seconds": seconds.get(point)}
         for point, found in statuses.items()
     ]
@@ -214,8 +214,9 @@ def _summary(plan: "Plan", statuses: "Statuses", rendered: "Rendered") -> list[R
 
     shown: list[RenderableType] = []
     for sheet in rendered.sheets:
-        shown += [_left_aligned(table(sheet.header, sheet.rows, sheet.name), 1)]
-        shown += [" ".join(sheet.notes) + "\n"]
+        made = _left_aligned(table(sheet.header, sheet.rows, sheet.name), 1)
+        made.columns[1].min_width = len("validation-selected")
+        shown += [made, " ".join(sheet.notes) + "\n"]
     if lacking := [
         f"{plan.name(point)} ({found.state})"
         for point, found in statuses.items()

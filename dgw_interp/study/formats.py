@@ -74,7 +74,7 @@ def _tex_character(character: str) -> str:
     """ASCII that every engine and font encoding can set; failing that, the code point."""
     if character in _TEX or character.isascii():
         return _TEX.get(character, character)
-    base, *marks = unicodedata.normalize("NFD", character)
+    base, *marks = list(unicodedata.normalize("NFD", character))
     if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return rf"\{_ACCENTS[marks[0]]}{{{base}}}"
     greek = _GREEK.fullmatch(unicodedata.name(character, ""))

@@ -117,6 +117,7 @@ def _notes(table: Table, cells: Sequence[Cell], plan: Plan) -> Iterator[str]:
     if any(cell.metric == "ece_pooled" for cell in ours):
         yield "Pooled ECE bins the probabilities of all classes, not only the top one."
     if table.quoted:
+        yield "Seeds, steps and encoders are those of the measured rows."
         yield f"Quoted from {table.quoted.source}, not measured here. {table.quoted.note}".strip()
     if any(cell.state == "undefined" for cell in ours):
         yield "A value that the data leaves undefined, or that is not finite, is left empty."
