@@ -94,7 +94,7 @@ class Ranking(Result):
             return text + f"{'All' if count else 'None'} conflict, so there is nothing to score."
         return text + (
             f"{count:,} conflict with the shortcut ({self.conflicting.mean():.2%}, which is the "
-            f"precision of chance). AUROC {self.auroc:.3f}, average precision "
+            f"precision of chance). AUROC {self.auroc:.4f}, average precision "
             f"{self.average_precision:.1%}; {self.precision_at_count:.1%} of the top {count:,} "
             "conflict."
         )

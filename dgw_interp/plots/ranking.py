@@ -39,7 +39,7 @@ def draw(
         label = f"{literal(names[position], 11)}\n{weights[position]:.3f}"
         ax.text(column + 0.5, top + tall + 0.07, label, fontsize=6.5, ha="center", va="top")
         if conflicting is not None and not conflicting[position]:
-            frame = {"fill": False, "edgecolor": colour(1), "linewidth": 2}
+            frame: dict[str, Any] = {"fill": False, "edgecolor": colour(1), "linewidth": 2}
             ax.add_patch(Rectangle((left, top), wide, tall, **frame))
     ax.set(xlim=(0, _COLUMNS), ylim=(rows * pitch, 0), aspect="equal", xticks=[], yticks=[])
     ax.set_yticks(np.arange(rows) * pitch + 0.05 + tall / 2, np.arange(rows) * _COLUMNS + 1)
