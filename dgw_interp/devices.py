@@ -1,4 +1,7 @@
-"""Choosing where tensors live."""
+"""Choosing where tensors live, and how the CPU treats them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -23,3 +26,17 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
             "Use --device cpu, or --device auto."
         )
     return torch.device(name)
+
+
+@contextmanager
+def flushing_denormals() -> Iterator[None]:
+    """Adam's moments of dead units decay into denormals, on which a CPU is many times slower.
+
+    Worker threads inherit the setting only when they start, so enter this before any torch work.
+    """
+    flushing = (torch.tensor(1e-30) * 1e-10).item() == 0
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(flushing)

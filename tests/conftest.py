@@ -9,6 +9,7 @@ from hypothesis import settings
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["DGW_INTERP_OFFLINE"] = "1"
 os.environ.pop("DGW_INTERP_DATA", None)
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)

@@ -1,8 +1,7 @@
 """Training a decoder on a model's frozen features."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
 from dgw_interp.data.split import Images
+from dgw_interp.devices import flushing_denormals
 from dgw_interp.nn.decoders import ConvDecoder, discriminator, least_squares, mlp_decoder
 from dgw_interp.subject.base import Subject
 
@@ -53,17 +53,6 @@ class Decoder:
         return np.concatenate([(255 * part).round().byte().cpu().numpy() for part in parts])
 
 
-@contextmanager
-def _flushing_denormals() -> Iterator[None]:
-    """Adam's moments of dead units decay into denormals, on which a CPU is many times slower."""
-    flushing = (torch.tensor(1e-30) * 1e-10).item() == 0
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(flushing)
-
-
 def _adam(network: nn.Module, rate: float) -> torch.optim.Adam:
     on_cpu = next(network.parameters()).is_cpu
     return torch.optim.Adam(network.parameters(), lr=rate, fused=on_cpu or None)
@@ -87,7 +76,7 @@ def train_decoder(
     codes, rng = decoder.codes(features), np.random.default_rng(seed)
     optimiser = _adam(decoder.network, 0.001)
     critic_optimiser = None if critic is None else _adam(critic, 0.0001)
-    with _flushing_denormals(), torch.enable_grad():
+    with flushing_denormals(), torch.enable_grad():
         for step in range(1, steps + 1):
             index = rng.choice(len(images), min(BATCH_SIZE, len(images)), replace=False)
             real, decoded = subject.pixels(images[index]), decoder.network(codes[index])

@@ -94,8 +94,11 @@ def read_checkpoint(path: Path) -> tuple[Record, dict[str, Tensor]]:
 
 def restore(record: Record, weights: Mapping[str, Tensor], origin: Path) -> Method:
     """The method that `record` describes, with these weights, in evaluation mode."""
-    with torch.random.fork_rng(devices=[]):
-        method = build_method(record.config, record.task)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            method = build_method(record.config, record.task)
+    except DGWError as error:
+        raise DGWError(f"Cannot build the model in {origin}. {error}") from error
     wanted = {name: tuple(tensor.shape) for name, tensor in method.state_dict().items()}
     found = {name: tuple(tensor.shape) for name, tensor in weights.items()}
     for name in wanted | found:

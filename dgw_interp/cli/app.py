@@ -18,6 +18,7 @@ from dgw_interp.plugins import plugged_in
 
 # Each command is the function `command` of a module in this package that imports torch late.
 COMMANDS: dict[str, str] = {
+    "demo": "demo",
     "train": "train",
     "info": "info",
     "import": "import_files",
@@ -43,6 +44,7 @@ def build() -> App:
         version=__version__,
         default_parameter=Parameter(negative=()),
         result_action="return_value",
+        suppress_keyboard_interrupt=False,
     )
     for order, (name, module) in enumerate(COMMANDS.items()):
         command = import_module(f"dgw_interp.cli.{module}").command

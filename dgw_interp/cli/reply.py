@@ -22,6 +22,7 @@ class Reply:
     files: Sequence[Path] = ()
     shown: Sequence[RenderableType] = field(default_factory=list)
     exit_code: int = 0
+    lists_files: bool = True
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -63,5 +64,5 @@ def show(reply: Reply, *, as_json: bool) -> None:
             out.print(text(item), soft_wrap=True)
         else:
             out.print(item)
-    for path in reply.files:
+    for path in reply.files if reply.lists_files else ():
         out.print(text(f"Wrote {path}"), soft_wrap=True)

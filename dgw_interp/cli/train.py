@@ -8,7 +8,7 @@ from cyclopts import Parameter
 from dgw_interp.cli.data_options import DataOptions
 from dgw_interp.cli.reply import Reply, percent
 from dgw_interp.config.overrides import parse_assignments, read_toml
-from dgw_interp.errors import DGWError
+from dgw_interp.errors import DGWError, warn
 
 
 def command(
@@ -47,7 +47,7 @@ def command(
     seed
         Seeds the weights and batches (0).
     encoder
-        mlp, mlp-paper, conv, cells, resnet20, or a torchvision, timm or registered name.
+        mlp, mlp-paper, conv, cells, convnet7, resnet20, or a torchvision, timm or registered name.
     pretrained
         Start a torchvision or timm encoder from its published weights.
     broadcast
@@ -85,12 +85,19 @@ def command(
     from dgw_interp.cli.progress import training_progress
     from dgw_interp.devices import pick_device
     from dgw_interp.methods.configure import configure
+    from dgw_interp.methods.registry import method_type
     from dgw_interp.training.loop import train
     from dgw_interp.training.process import keep_freed_memory
 
     where = pick_device(device)
     dataset = data.load()
-    resolved = configure(str(settings.pop("method")), dataset, **settings)
+    name = str(settings.pop("method"))
+    # One command line can then serve every method of a comparison.
+    for key in ("swap_start", "broadcast"):
+        if flags[key] is not None and not hasattr(method_type(name, settings).config_type, key):
+            warn(f"--{key.replace('_', '-')} has no effect on this model, and was left out.")
+            del settings[key]
+    resolved = configure(name, dataset, **settings)
     keep_freed_memory()
     with training_progress(f"{resolved.label} on {dataset.name}") as watch:
         record = train(

@@ -103,7 +103,7 @@ class Config:
         if context.family == "cifar10c":
             values = {**photographs, "lr": 0.001}
         elif context.family == "bffhq":
-            values = {**photographs, "lr": 0.0001, "batch_size": 64, "input_size": 224}
+            values = {**photographs, "lr": 0.0001, "batch_size": 64}
         elif context.family == "other" and side <= 64:
             values = {"encoder": "conv", "lr": 0.003}
         elif context.family == "other":

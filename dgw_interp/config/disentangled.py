@@ -90,6 +90,7 @@ class DGWConfig(LFAConfig):
 
     method: str = "dgw"
     tokens: Literal["latent", "spatial"] = "latent"
+    """`spatial` selects another model, with the settings of `SpatialConfig`."""
     broadcast: Literal["mixup", "residual"] = "mixup"
     path: Literal["direct", "workspace"] = "direct"
     """Whether predictions skip the workspaces, as in the paper, or go through them."""
@@ -108,6 +109,11 @@ class DGWConfig(LFAConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.grid**2 * max(self.slot_width, self.slots) > 2**16:
+            raise DGWError(
+                "The workspace is past the limit of 65,536 for grid * grid * slot_width "
+                "(or slots). Use a smaller grid."
+            )
         if self.slot_width % 2:
             raise DGWError(
                 f"slot_width={self.slot_width} is impossible: "

@@ -1,8 +1,8 @@
 """What the training loop and the analyses ask of a method."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 import numpy as np
 import torch
@@ -41,6 +41,8 @@ class Batch:
     """Counted from 1."""
     rng: np.random.Generator
     """Seeded from the run's seed and the step, as torch's own generator is."""
+    draw: Callable[[Tensor, int], "Batch"]
+    """`draw(index, crop)` is a batch of other training samples, with that much random crop."""
 
 
 class Descend(Protocol):
@@ -77,6 +79,10 @@ class Method(nn.Module):
 
     config_type: ClassVar[type[Config]] = Config
     branches: ClassVar[tuple[str, ...]] = ("intrinsic",)
+    tokens: ClassVar[Literal["latent", "spatial"] | None] = None
+    """What the cells of `attention` are, if the method defines it."""
+    uniform = False
+    """Asks for flat attention, to test whether predictions use it."""
 
     def __init__(self, config: Config, task: Task) -> None:
         super().__init__()
@@ -121,6 +127,10 @@ class Method(nn.Module):
     def logits(self, images: Images, branch: str = "intrinsic") -> Float[Tensor, "batch classes"]:
         """One head's logits. The intrinsic head's are the prediction."""
         return self.heads[branch](self.encode(images, branch))
+
+    def attention(self, images: Images) -> dict[str, Float[Tensor, "batch slot row column"]]:
+        """Each branch's attention masks, if `tokens` is set."""
+        raise NotImplementedError
 
     def prepare(self, train: Split) -> None:
         """Called once before training, to check the data and make training-only state."""

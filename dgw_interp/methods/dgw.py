@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float
 from torch import Tensor, nn
 
 from dgw_interp.config.disentangled import DGWConfig
@@ -20,15 +19,13 @@ class DGW(LFA):
 
     config: DGWConfig
     config_type = DGWConfig
-    uniform = False
-    """Flattens the attention, to test whether predictions use it."""
+    tokens = "latent"
 
     def __init__(self, config: DGWConfig, task: Task) -> None:
         super().__init__(config, task)
-        self.workspaces = nn.ModuleDict({b: self.make_workspace(b) for b in self.branches})
+        self.workspaces = nn.ModuleDict({b: self._make_workspace() for b in self.branches})
 
-    def make_workspace(self, branch: str) -> nn.Module:
-        """The workspace of one branch."""
+    def _make_workspace(self) -> Workspace:
         config = self.config
         return Workspace(
             sum(self.widths.values()),
@@ -72,8 +69,7 @@ class DGW(LFA):
             joined = self._combine(joined, broadcast, 0.5)
         return self.heads[branch](joined)
 
-    def attention(self, images: Images) -> dict[str, Float[Tensor, "batch slot row column"]]:
-        """A^i and A^b."""
+    def attention(self, images: Images) -> dict[str, Tensor]:
         joined = torch.cat(list(self.features(images).values()), dim=-1)
         return {
             branch: workspace(joined, uniform=self.uniform)[1].unflatten(-1, (self.config.grid, -1))

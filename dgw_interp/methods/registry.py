@@ -12,6 +12,7 @@ from dgw_interp.methods.hex import HEX
 from dgw_interp.methods.lfa import LFA
 from dgw_interp.methods.lff import LfF
 from dgw_interp.methods.rebias import ReBias
+from dgw_interp.methods.spatial import SpatialDGW
 from dgw_interp.methods.vanilla import Vanilla
 from dgw_interp.methods.vcct import VCCT
 from dgw_interp.plugins import load_plugins
@@ -46,6 +47,8 @@ def method_names() -> list[str]:
 
 def method_type(name: str, settings: Mapping[str, Any]) -> type[Method]:
     """The class that implements `name` with these settings."""
+    if name == "dgw" and settings.get("tokens") == "spatial":
+        return SpatialDGW
     if name in _BUILT_IN:
         return _BUILT_IN[name]
     if name not in method_names():

@@ -160,6 +160,19 @@ def build_encoder(name: str, size: tuple[int, int], *, pretrained: bool = False)
     return encoder
 
 
+def stem_and_trunk(encoder: nn.Module) -> tuple[nn.Module, nn.Module]:
+    """The layers up to the first local feature map, and the rest. Both share its modules."""
+    names = [name for name, _ in encoder.named_children()]
+    last = next((name for name in ("stem", "maxpool") if name in names), None)
+    if last is None or not isinstance(encoder, nn.Sequential):
+        raise DGWError(
+            "Spatial tokens need an encoder with feature maps to gate. Use --encoder cells, conv, "
+            "resnet20 or a torchvision ResNet, or register an nn.Sequential with a child `stem`."
+        )
+    layers, cut = list(encoder), names.index(last) + 1
+    return nn.Sequential(*layers[:cut]), nn.Sequential(*layers[cut:])
+
+
 def output_shape(module: nn.Module, size: tuple[int, int]) -> tuple[int, ...]:
     """The shape of what `module` makes of one image of this size."""
     training = module.training

@@ -32,15 +32,15 @@ class SlotAttention(nn.Module):
         self, tokens: Float[Tensor, "batch token width"]
     ) -> Float[Tensor, "batch slot width"]:
         tokens = self.token_norm(tokens)
-        keys, values = self.key(tokens), self.value(tokens)
         slots = self.start.expand(len(tokens), -1, -1)
         for remaining in reversed(range(self.rounds)):
             if not remaining:
                 # Gradients skip the earlier rounds and go straight to the learned slots.
                 slots = slots.detach() + (self.start - self.start.detach())
-            scores = self.query(self.slot_norm(slots)) @ keys.mT * keys.shape[-1] ** -0.5
-            shares = scores.softmax(dim=1)
-            updates = shares / (shares.sum(dim=2, keepdim=True) + EPSILON) @ values
+            # The key and value maps are linear, so they can act on the few slots, not each token.
+            queries = self.query(self.slot_norm(slots)) @ self.key.weight
+            shares = (queries * tokens.shape[-1] ** -0.5 @ tokens.mT).softmax(dim=1)
+            updates = self.value(shares @ tokens / (shares.sum(dim=2, keepdim=True) + EPSILON))
             slots = self.gru(updates.flatten(0, 1), slots.flatten(0, 1)).view_as(updates)
         return slots
 

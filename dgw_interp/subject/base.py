@@ -85,7 +85,7 @@ class Subject(ABC):
         """One head's logits from intrinsic and bias features, which may be of different images."""
         raise DGWError(
             f"{self.name} has no heads that read both intrinsic and bias features; "
-            "train with --method lfa or --method dgw."
+            "train with --method lfa, or dgw with latent tokens."
         )
 
     def _no_attention(self) -> DGWError:

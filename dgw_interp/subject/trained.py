@@ -14,7 +14,6 @@ from dgw_interp.config.disentangled import DGWConfig
 from dgw_interp.devices import pick_device
 from dgw_interp.errors import DGWError
 from dgw_interp.methods.base import Method
-from dgw_interp.methods.dgw import DGW
 from dgw_interp.methods.lfa import LFA
 from dgw_interp.subject.base import Branch, Pixels, Subject
 
@@ -30,8 +29,8 @@ class TrainedSubject(Subject):
         self.branches = method.branches
         self.class_names = record.class_names
         self.image_size = record.image_size
-        if isinstance(method, DGW):
-            self.tokens, self.path = method.config.tokens, method.config.path
+        self.tokens = method.tokens
+        self.path = getattr(method.config, "path", "direct")
 
     def _known(self, branch: str) -> str:
         if branch not in self.branches:
@@ -52,13 +51,13 @@ class TrainedSubject(Subject):
         return Branch(encoder, lambda images: self.module.encode(images, name))
 
     def attention(self, images: Pixels) -> dict[str, Tensor]:
-        if not isinstance(self.module, DGW):
+        if self.tokens is None:
             raise self._no_attention()
         return self.module.attention(images)
 
     @contextmanager
     def uniform_attention(self) -> Iterator[None]:
-        if not isinstance(self.module, DGW):
+        if self.tokens is None:
             raise self._no_attention()
         earlier, self.module.uniform = self.module.uniform, True
         try:
@@ -86,7 +85,7 @@ def load(
     record, tensors = read_checkpoint(file)
     weights = tensors.pop(SAMPLE_WEIGHTS, None)
     config = record.config
-    if path_taken and isinstance(config, DGWConfig) and config.tokens == "latent":
+    if path_taken and isinstance(config, DGWConfig):
         config = config.from_dict(config.to_dict() | {"path": path_taken})
     method = restore(replace(record, config=config), tensors, file)
     subject = TrainedSubject(file.name.removesuffix(".safetensors"), method, record)

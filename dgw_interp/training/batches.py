@@ -1,6 +1,7 @@
 """Batches that depend only on the seed and the step, so a run can resume anywhere."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import torch
@@ -69,15 +70,19 @@ class Batches:
         index = self._order[position * config.batch_size : (position + 1) * config.batch_size]
         rng = np.random.default_rng([config.seed, 1, step])
         seed_torch(int(rng.integers(2**32)), self.device)
-        images = augment(self.images.index_select(0, index), config.crop, config.flip, rng)
+        return self._gather(step, rng, index, config.crop)
+
+    def _gather(self, step: int, rng: np.random.Generator, index: Tensor, crop: int) -> Batch:
+        images = self.images.index_select(0, index.to(self.images.device))
         index = index.to(self.device)
         return Batch(
-            images=to_pixels(images, self.device),
+            images=to_pixels(augment(images, crop, self.config.flip, rng), self.device),
             labels=self.labels[index],
             bias=None if self.bias is None else self.bias[index],
             index=index,
             step=step,
             rng=rng,
+            draw=partial(self._gather, step, rng),
         )
 
 

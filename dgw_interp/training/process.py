@@ -9,23 +9,17 @@ from contextlib import contextmanager
 
 import torch
 
+from dgw_interp.devices import flushing_denormals
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @contextmanager
 def training_numerics(device: torch.device) -> Iterator[None]:
-    """Flush denormals, and leave the caller's random numbers as they were.
-
-    Adam's moments of dead units decay into denormals, on which a CPU is many times slower.
-    Worker threads inherit the setting only when they start, so enter this before any torch work.
-    """
-    flushing = (torch.tensor(1e-30) * 1e-10).item() == 0
-    torch.set_flush_denormal(True)
-    try:
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-            yield
-    finally:
-        torch.set_flush_denormal(flushing)
+    """Flush denormals, and leave the caller's random numbers as they were."""
+    cuda = [device] if device.type == "cuda" else []
+    with flushing_denormals(), torch.random.fork_rng(devices=cuda):
+        yield
 
 
 def keep_freed_memory() -> None:

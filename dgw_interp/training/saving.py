@@ -69,9 +69,16 @@ def find_state(out: Path, wanted: Record) -> tuple[Record, dict[str, Tensor], di
         _log.info("Resuming from step %d.", record.trained_steps)
         kept = {n.removeprefix(_KEPT): t for n, t in tensors.items() if n.startswith(_KEPT)}
         return record, tensors, kept
-    if out.exists() and (record := _continued(read_record(out), wanted, out)).finished:
-        _log.info("%s already holds all %d steps.", out, record.trained_steps)
-        return record, {}, {}
+    if out.exists():
+        saved = read_record(out)
+        if _continued(saved, wanted, out).finished:
+            _log.info("%s already holds all %d steps.", out, saved.trained_steps)
+            return saved, {}, {}
+        if saved.finished:
+            raise DGWError(
+                f"{out} is a finished run, and it cannot be lengthened without "
+                f"{state_path(out).name}. Choose another --out, or replace it with --force."
+            )
     _log.info("Found no state to resume beside %s; starting afresh.", out)
     return wanted, {}, {}
 

@@ -1,0 +1,123 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from safetensors.torch import load_file, save_file
+from tiny import tiny_config, tiny_data
+
+import dgw_interp as dgw
+from dgw_interp.checkpoint.record import FORMAT_VERSION
+from dgw_interp.checkpoint.store import KEY, read_record
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    out = tmp_path_factory.mktemp("saved") / "model.safetensors"
+    dgw.train(tiny_config(tuned=False), tiny_data(), out, device="cpu")
+    return out
+
+
+def rewritten(saved, out, change):
+    values = read_record(saved).to_dict()
+    change(values)
+    save_file(load_file(saved), out, {KEY: json.dumps(values)})
+    return out
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_every_format_version_still_opens(version):
+    """Each fixture holds a checkpoint's logits and masks as the release that wrote it gave them."""
+    files = sorted((FIXTURES / f"format-{version}").glob("*.safetensors"))
+    assert files
+    for file in files:
+        subject, wanted = dgw.load(file), json.loads(file.with_suffix(".json").read_text())
+        height, width = subject.image_size
+        images = torch.linspace(0, 40, 6 * height * width).sin().abs().view(2, 3, height, width)
+        got = {"logits": subject.logits(images)}
+        got |= subject.attention(images) if subject.tokens else {}
+        assert got.keys() == wanted.keys()
+        for key, value in got.items():
+            torch.testing.assert_close(value, torch.tensor(wanted[key]), atol=1e-4, rtol=1e-3)
+        assert subject.record.history and subject.record.finished
+
+
+def test_info(cli, saved):
+    (result,) = cli("info", "--ckpt", saved, "--json").json["results"]
+    encoder = 432 * 100 + 100 + 100 * 100 + 100 + 100 * 16 + 16
+    counts = result["parameters"]
+    assert (counts["encoders"], counts["heads"]) == (2 * encoder, 2 * (32 * 3 + 3))
+    assert counts["total"] == counts["encoders"] + counts["heads"] + counts["workspaces"]
+    assert result["oracle_accuracy"] == max(e["test"]["accuracy"] for e in result["history"])
+    assert "DGW+M" in cli("info", "--ckpt", saved).out
+
+
+class RunsCode:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+def test_files_that_are_no_checkpoint(cli, saved, tmp_path):
+    whole = saved.read_bytes()
+    for name, content in {"empty": b"", "head": whole[:200], "tail": whole[:-1]}.items():
+        Path(name).write_bytes(content)
+        assert cli("info", "--ckpt", name).refused(name, "truncated")
+    assert cli("info", "--ckpt", "absent").refused("absent", "dgw-interp train")
+    assert cli("info", "--ckpt", tmp_path).refused("is a folder")
+    Path("notes").write_text("These are not weights.")
+    assert cli("info", "--ckpt", "notes").refused("not a checkpoint")
+    save_file({"weight": torch.zeros(1)}, "foreign")
+    assert cli("info", "--ckpt", "foreign").refused("foreign", "not written by dgw-interp")
+    Path("huge").write_bytes((2**40).to_bytes(8, "little") + b"{")
+    assert cli("info", "--ckpt", "huge").refused("limit of 32 MiB")
+    torch.save({"state_dict": RunsCode()}, "best_model.th")
+    assert cli("eval", "--ckpt", "best_model.th").refused("dgw-interp import")
+    assert cli("import", ".", "--data", "cmnist-mini", "--out", "m").refused(
+        "Nothing in it was run"
+    )
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda values: values.update(format_version=FORMAT_VERSION + 1), "Upgrade dgw-interp"),
+        (lambda values: values.update(image_size=[10**6, 10**6]), "image_size"),
+        (lambda values: values["config"].update(slots=4), "do not fit"),
+        (lambda values: values["config"].update(method="mine"), "--plugin"),
+        (lambda values: values["config"].update(encoder="hf-hub:a/b"), "Unknown encoder"),
+    ],
+)
+def test_metadata_that_cannot_be_used(cli, saved, change, words):
+    assert cli("info", "--ckpt", rewritten(saved, "changed", change)).refused("changed", words)
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=200)
+@given(st.data())
+def test_any_metadata_opens_or_is_refused(saved, data):
+    def change(values):
+        parts = [values, values["config"], values["data"], values["history"][0]]
+        part = parts[data.draw(st.integers(0, 3))]
+        key = data.draw(st.sampled_from(sorted(part)))
+        part[key] = data.draw(VALUES)
+        if data.draw(st.integers(0, 9)) == 9:
+            del part[key]
+
+    try:
+        subject = dgw.load(rewritten(saved, saved.with_name("fuzzed"), change))
+    except dgw.DGWError as error:
+        assert "fuzzed" in str(error)
+    else:
+        json.dumps([subject.record.to_dict(), subject.record.oracle()], allow_nan=False)

@@ -1,0 +1,75 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import dgw_interp as dgw
+
+TRAIN = ("train", "--data", "cmnist-mini", "--steps", "2", "--out", "m")
+
+HELP = """
+import sys
+from dgw_interp.cli.app import COMMANDS, run
+for words in [[], *([name.split()[0]] for name in COMMANDS)]:
+    assert run([*words, "--help"]) == 0
+assert not {"torch", "matplotlib", "sklearn", "numba"} & sys.modules.keys()
+"""
+
+
+def test_help_loads_no_heavy_library():
+    ran = subprocess.run([sys.executable, "-c", HELP], capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+    assert "--conflict" in ran.stdout
+
+
+def test_version(cli):
+    assert cli("--version").out.strip() == dgw.__version__
+
+
+def test_every_public_name_resolves_and_is_documented():
+    manual = (Path(__file__).parents[2] / "docs/reference.md").read_text()
+    for name in set(dgw.__all__) - {"__version__"}:
+        assert getattr(dgw, name).__doc__
+        assert f"`{name}" in manual
+
+
+def test_flags_win_over_set_which_wins_over_the_file(cli):
+    Path("c.toml").write_text('method = "lfa"\nlr = 0.5\nq = 0.1\nseed = 1')
+    ran = cli(*TRAIN, "--config", "c.toml", "--set", "lr=0.25", "seed=2", "--seed", 3, "--json")
+    config = ran.json["results"][0]["config"]
+    assert [config[key] for key in ("method", "q", "lr", "seed")] == ["lfa", 0.1, 0.25, 3]
+    assert ran.json["files"] == ["m"]
+
+
+def test_a_flag_that_the_method_lacks_warns(cli):
+    ran = cli(*TRAIN, "--method", "vanilla", "--swap-start", 1, "--resume")
+    assert ran.code == 0
+    assert "--swap-start has no effect" in ran.err
+    assert "starting afresh" in ran.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ((), ("--method",)),
+        (("--method", "dwg"), ("'dgw'",)),
+        (("--method", "dgw", "--set", "slots=0"), ("slots=0", "2 to 128")),
+        (("--method", "dgw", "--set", "batch_size=9999"), ("batch_size", "training images")),
+        (("--method", "vanilla", "--set", "slots=3"), ("vanilla setting 'slots'",)),
+        (("--method", "dgw", "--tokens", "spatial", "--encoder", "mlp"), ("--encoder cells",)),
+        (("--method", "dgw", "--device", f"cuda:{torch.cuda.device_count()}"), ("--device cpu",)),
+        (("--method", "dgw", "--device", "tpu"), ("tpu", "auto")),
+        (("--method", "dgw", "--config", "absent.toml"), ("absent.toml",)),
+        (("--method", "dgw", "--stpes", "3"), ("--stpes", "--help")),
+    ],
+)
+def test_mistakes_exit_2_and_write_nothing(cli, arguments, words):
+    assert cli(*TRAIN, *arguments).refused(*words)
+    assert not list(Path().iterdir())
+
+
+def test_missing_data(cli):
+    ran = cli("train", "--method", "dgw", "--data", "cmnist", "--out", "m")
+    assert ran.refused("--data-root", "cmnist-mini")

@@ -1,0 +1,66 @@
+import pytest
+import torch
+import torchvision
+
+from dgw_interp import DGWError
+from dgw_interp.nn.encoders import build_encoder, output_shape, stem_and_trunk
+from dgw_interp.nn.zoo import pretrained_statistics
+
+
+@pytest.mark.parametrize(
+    ("name", "width"),
+    [
+        ("mlp", 16),
+        ("conv", 32),
+        ("cells", 32),
+        ("resnet20", 64),
+        ("resnet18", 512),
+        ("mobilenet_v3_small", 1024),
+        ("timm/test_vit", 64),
+    ],
+)
+def test_each_kind_gives_one_vector(name, width):
+    assert output_shape(build_encoder(name, (32, 32)), (32, 32)) == (width,)
+
+
+def test_resnet20_has_the_size_that_he_et_al_give():
+    count = sum(p.numel() for p in build_encoder("resnet20", (32, 32)).parameters())
+    assert round((count + 650) / 1e6, 2) == 0.27
+
+
+def test_resnet18_is_torchvisions_without_the_classifier():
+    theirs, ours = torchvision.models.resnet18().eval(), build_encoder("resnet18", (32, 32)).eval()
+    theirs.fc = torch.nn.Identity()
+    ours.load_state_dict(theirs.state_dict())
+    images = torch.rand(2, 3, 32, 32)
+    assert torch.equal(ours(images), theirs(images))
+
+
+def test_the_papers_mlp_divides_by_255_again():
+    paper, plain = build_encoder("mlp-paper", (8, 8)), build_encoder("mlp", (8, 8))
+    plain.load_state_dict(paper.state_dict())
+    images = torch.rand(4, 3, 8, 8)
+    torch.testing.assert_close(paper(images), plain(images / 255))
+
+
+@pytest.mark.parametrize("name", ["cells", "conv", "resnet18", "resnet20"])
+def test_stem_and_trunk_make_the_encoder(name):
+    encoder, images = build_encoder(name, (32, 32)).eval(), torch.rand(2, 3, 32, 32)
+    stem, trunk = stem_and_trunk(encoder)
+    assert min(stem(images).shape[2:]) >= 7
+    assert torch.equal(trunk(stem(images)), encoder(images))
+
+
+def test_pretrained_statistics_need_no_download():
+    imagenet = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    assert pretrained_statistics("resnet18") == imagenet
+    assert pretrained_statistics("timm/resnet18.a1_in1k") == imagenet
+
+
+def test_refusals():
+    with pytest.raises(DGWError, match="Did you mean 'resnet18'"):
+        build_encoder("resnet-18", (32, 32))
+    with pytest.raises(DGWError, match="no pretrained weights"):
+        build_encoder("conv", (32, 32), pretrained=True)
+    with pytest.raises(DGWError, match="feature maps"):
+        stem_and_trunk(build_encoder("mlp", (8, 8)))
