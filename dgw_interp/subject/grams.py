@@ -12,6 +12,7 @@ from dgw_interp.errors import DGWError, warn
 from dgw_interp.metrics.hsic import Grams, centred_grams
 from dgw_interp.subject.base import Subject
 from dgw_interp.subject.recording import Call, Layout, find_layers, layouts, leaf_layers, watch
+from dgw_interp.subject.small_maps import SmallMaps
 
 
 class LayerGrams:
@@ -22,6 +23,7 @@ class LayerGrams:
     ) -> None:
         self.subject, self.branch = subject, subject.branch(branch)
         root = self.branch.root
+        self._small_maps = SmallMaps(root)
         wanted = find_layers(root, self.branch.layers if layers is None else layers)
         found = self._probe(list(dict.fromkeys(wanted + leaf_layers(root))), sample)
         self.largest = max([sample[0].numel(), *(layout.values for layout in found.values())])
@@ -72,7 +74,9 @@ class LayerGrams:
         ):
             batch = batch.float()
         # A copy, since a first layer that works in place would change what the next model sees.
-        self.branch.run(batch.to(self.subject.device, copy=True, memory_format=self._format))
+        batch = batch.to(self.subject.device, copy=True, memory_format=self._format)
+        with self._small_maps.as_products():
+            self.branch.run(batch)
 
     def __call__(self, batch: Tensor, blocks: int) -> Grams:
         """One pass over equal blocks, giving each layer's in turn. No activation is kept."""
