@@ -12,10 +12,10 @@ from dgw_interp.errors import DGWError, DGWWarning
 
 _HOMES = {
     "analysis.attribution": ("attribute",),
-    "analysis.calibration": ("calibration",),
+    "analysis.calibration": ("CalibrationPanels", "calibration"),
     "analysis.checks": ("check_maps",),
-    "analysis.cka": ("cka", "cka_panels"),
-    "analysis.embedding": ("embed",),
+    "analysis.cka": ("CKAPanels", "cka", "cka_panels"),
+    "analysis.embedding": ("EmbeddingPanels", "embed"),
     "analysis.evaluation": ("evaluate",),
     "analysis.masks": ("masks",),
     "analysis.ranking": ("rank",),
@@ -35,10 +35,13 @@ _HOMES = {
 
 __all__ = [
     "Batch",
+    "CKAPanels",
+    "CalibrationPanels",
     "Config",
     "DGWError",
     "DGWWarning",
     "Dataset",
+    "EmbeddingPanels",
     "Method",
     "Split",
     "Subject",
@@ -69,10 +72,10 @@ __all__ = [
 if TYPE_CHECKING:
     from dgw_interp import metrics
     from dgw_interp.analysis.attribution import attribute
-    from dgw_interp.analysis.calibration import calibration
+    from dgw_interp.analysis.calibration import CalibrationPanels, calibration
     from dgw_interp.analysis.checks import check_maps
-    from dgw_interp.analysis.cka import cka, cka_panels
-    from dgw_interp.analysis.embedding import embed
+    from dgw_interp.analysis.cka import CKAPanels, cka, cka_panels
+    from dgw_interp.analysis.embedding import EmbeddingPanels, embed
     from dgw_interp.analysis.evaluation import evaluate
     from dgw_interp.analysis.masks import masks
     from dgw_interp.analysis.ranking import rank

@@ -143,4 +143,5 @@ class DGWConfig(LFAConfig):
             return values | large
         if context.family == "cifar10c":
             return values | large | {"slots": 6 if context.ratio == 1 else 5}
-        return values | (large if values["encoder"] == "resnet18" else {})
+        encoder = context.chosen.get("encoder", values["encoder"])
+        return values | ({} if encoder in ("mlp", "mlp-paper", "conv", "cells") else large)

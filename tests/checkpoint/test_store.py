@@ -1,5 +1,7 @@
 import json
 import os
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -121,3 +123,12 @@ def test_any_metadata_opens_or_is_refused(saved, data):
         assert "fuzzed" in str(error)
     else:
         json.dumps([subject.record.to_dict(), subject.record.oracle()], allow_nan=False)
+
+
+def test_a_format_1_run_still_resumes(cli):
+    for file in (FIXTURES / "format-1").glob("lfa.safetensors*"):
+        shutil.copyfile(file, file.name)
+    data = dgw.dataset("cmnist-mini", image_size=8)
+    config = replace(read_record(Path("lfa.safetensors")).config, steps=22)
+    record = dgw.train(config, data, "lfa.safetensors", resume=True)
+    assert [entry["step"] for entry in record.history] == [10, 20, 22]

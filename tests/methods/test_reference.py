@@ -44,9 +44,8 @@ def test_features_logits_workspaces_and_masks(models, images, expected):
         got[f"dgw.workspace_{branch}"] = models["dgw"].module.workspaces[branch](joined)[0]
     assert got.keys() == {key for key in expected if "." in key}
     for key, value in got.items():
-        assert np.linalg.norm(value.numpy() - expected[key]) < 1e-4 * np.linalg.norm(
-            expected[key]
-        ), key
+        error = np.linalg.norm(value.numpy() - expected[key])
+        assert error < 1e-4 * np.linalg.norm(expected[key]), key
 
 
 class FixedDraws:

@@ -8,14 +8,17 @@ import operator
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import extending, njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 32
 _LN2 = math.log(2)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+
+# Callers omit an intrinsic's first parameter, which Numba's annotations do not say.
+intrinsic: Any = extending.intrinsic
 
 
 class Lanes(types.Type):

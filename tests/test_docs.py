@@ -1,0 +1,56 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^(<!-- not run: .+? -->\n)?```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+COMMAND = re.compile(r"^(dgw-interp .*)$", re.MULTILINE)
+
+
+def examples(page):
+    blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
+    return [(kind, code) for skip, kind, code in blocks if not skip and kind in ("bash", "python")]
+
+
+@pytest.mark.filterwarnings("ignore::dgw_interp.DGWWarning")
+@pytest.mark.parametrize(
+    "page",
+    # The example of a plug-in has a test of its own, in fresh processes.
+    [page for page in PAGES if examples(page) and page.name != "extending.md"],
+    ids=lambda page: page.name,
+)
+def test_examples(page, cli):
+    for folder in ("checkpoints", "analyses"):
+        Path(folder).symlink_to(ROOT / folder)
+    names = {}
+    for kind, code in examples(page):
+        if kind == "python":
+            exec(compile(code, str(page), "exec"), names)
+            continue
+        # Our own commands run in this process, which saves importing torch for each.
+        for part in COMMAND.split(code.replace("\\\n", " ")):
+            if COMMAND.fullmatch(part):
+                ran = cli(*shlex.split(part, comments=True)[1:])
+                assert ran.code == 0, f"{part}\n{ran.err}"
+            elif part.strip():
+                subprocess.run(["bash", "-ec", part], check=True, capture_output=True)
+    plt.close("all")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
+    for link in re.findall(r'(?:\]\(|src=")(?!https?:)([^)"]+)', prose):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
