@@ -60,7 +60,8 @@ def _alignment_with(trial: Trial, branch: str, name: str) -> Finding:
 
 def shift(trial: Trial) -> dict[str, Finding]:
     """When the image moves by one cell, is the new map like the moved map or the unmoved one?"""
-    split, findings = trial.split, {}
+    split = trial.split
+    findings: dict[str, Finding] = {}
     for grid in {maps.shape[2:] for maps in trial.maps.values()}:
         branches = [branch for branch, maps in trial.maps.items() if maps.shape[2:] == grid]
         cell = np.divide(split.images.shape[2:], grid)
