@@ -28,6 +28,14 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
     return torch.device(name)
 
 
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """A CPU tensor on `device`, without waiting for it where that is safe.
+
+    It is not on MPS, which may read the source after it has been freed (pytorch issue 189690).
+    """
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
 @contextmanager
 def flushing_denormals() -> Iterator[None]:
     """Adam's moments of dead units decay into denormals, on which a CPU is many times slower.

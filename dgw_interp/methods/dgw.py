@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from dgw_interp.config.disentangled import DGWConfig
+from dgw_interp.devices import send
 from dgw_interp.methods.base import Images, Task
 from dgw_interp.methods.lfa import LFA, Views
 from dgw_interp.nn.losses import entropy
@@ -58,7 +59,7 @@ class DGW(LFA):
             broadcast, mask = workspace(views.flatten(0, 1))
             spread = entropy(mask)
         kept = torch.from_numpy(rng.beta(config.beta, config.beta, (len(views), 1, 1)))
-        kept = kept.to(views.dtype).to(views.device, non_blocking=True)
+        kept = send(kept.to(views.dtype), views.device)
         combined = self._combine(views, broadcast.view_as(views), kept)
         return combined, spread * (len(views) * config.lambda_entropy)
 

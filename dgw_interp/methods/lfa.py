@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy
 
 from dgw_interp.config.disentangled import LFAConfig
 from dgw_interp.data.split import Split
+from dgw_interp.devices import send
 from dgw_interp.methods.base import Batch, Images, Method
 from dgw_interp.nn.losses import RelativeDifficulty, generalised
 
@@ -55,7 +56,7 @@ class LFA(Method):
         orders = [np.arange(len(batch.labels))]
         if batch.step > config.swap_start:
             orders.append(batch.rng.permutation(len(batch.labels)))
-        order = torch.from_numpy(np.stack(orders)).to(batch.labels.device, non_blocking=True)
+        order = send(torch.from_numpy(np.stack(orders)), batch.labels.device)
         z_i = features["intrinsic"].expand(len(order), -1, -1)
         z_b = features["bias"].index_select(0, order.flatten()).unflatten(0, order.shape)
 

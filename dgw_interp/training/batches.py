@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dgw_interp.config.base import Config
 from dgw_interp.data.split import Split
+from dgw_interp.devices import send
 from dgw_interp.errors import DGWError
 from dgw_interp.methods.base import Batch
 
@@ -26,7 +27,7 @@ def to_pixels(images: Tensor, device: torch.device) -> Tensor:
     """uint8 images as floats in [0, 1]."""
     if device.type == "cpu":  # NumPy converts and divides in one vectorised pass.
         return torch.from_numpy(np.divide(images.numpy(), 255, dtype=np.float32))
-    return images.to(device, non_blocking=True).float().div_(255)
+    return send(images, device).float().div_(255)
 
 
 def augment(images: Tensor, crop: int, flip: bool, rng: np.random.Generator) -> Tensor:
