@@ -108,8 +108,12 @@ class Method(nn.Module):
     def make_encoder(self, branch: str) -> nn.Module:
         """The encoder of one branch."""
         own = getattr(self.config, f"{branch}_encoder", "")
-        pretrained = self.config.pretrained and self.task.fresh and not own
-        encoder = build_encoder(own or self.config.encoder, self.input_size, pretrained=pretrained)
+        name, pretrained = own or self.config.encoder, self.config.pretrained and not own
+        encoder = build_encoder(name, self.input_size, pretrained=pretrained and self.task.fresh)
+        if pretrained and not self.task.fresh:
+            from dgw_interp.nn.zoo import match_pretrained
+
+            match_pretrained(encoder)
         return encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def make_head(self, branch: str) -> nn.Module:

@@ -79,3 +79,11 @@ def pretrained_statistics(name: str) -> Statistics | None:
             raise DGWError(f"{error} Check the tag after the dot in --encoder.") from error
         return (tuple(found.mean), tuple(found.std)) if found else None
     return None
+
+
+def match_pretrained(encoder: nn.Module) -> None:
+    """Make the changes to a model that torchvision makes only when it loads published weights."""
+    if isinstance(encoder, torchvision.models.GoogLeNet):
+        encoder.aux1 = encoder.aux2 = None
+    if isinstance(encoder, torchvision.models.GoogLeNet | torchvision.models.Inception3):
+        encoder.transform_input = True

@@ -2,7 +2,9 @@ import pytest
 import torch
 import torchvision
 
-from dgw_interp import DGWError
+from dgw_interp import Config, DGWError
+from dgw_interp.methods.base import Task
+from dgw_interp.methods.vanilla import Vanilla
 from dgw_interp.nn.encoders import build_encoder, output_shape, stem_and_trunk
 from dgw_interp.nn.zoo import pretrained_statistics
 
@@ -64,3 +66,19 @@ def test_refusals():
         build_encoder("conv", (32, 32), pretrained=True)
     with pytest.raises(DGWError, match="feature maps"):
         stem_and_trunk(build_encoder("mlp", (8, 8)))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_pretrained_googlenet_is_the_same_function_when_reopened(monkeypatch):
+    published = torchvision.models.googlenet(init_weights=False).state_dict()
+    monkeypatch.setattr(
+        torchvision.models.WeightsEnum, "get_state_dict", lambda *_, **__: published
+    )
+    config = Config(encoder="googlenet", pretrained=True)
+    trained, reopened = (
+        Vanilla(config, Task(classes=2, image_size=(32, 32), fresh=fresh)).eval()
+        for fresh in (True, False)
+    )
+    reopened.load_state_dict(trained.state_dict())
+    images = torch.rand(2, 3, 32, 32)
+    assert torch.equal(reopened.encode(images), trained.encode(images))
