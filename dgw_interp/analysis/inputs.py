@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dgw_interp.data import Dataset, Split, as_split
-from dgw_interp.errors import DGWError
+from dgw_interp.errors import DGWError, warn
 from dgw_interp.subject.base import Subject
 from dgw_interp.subject.fit import fit
 
@@ -34,9 +34,19 @@ def _numbered_as_logits(subject: Subject, split: Split) -> Split:
     names = subject.class_names
     if names is None:
         width = subject.collect(subject.logits, split.images[:2]).shape[1]
+        if width == len(split.class_names):
+            return split  # Even where they are sorted as text, as ImageFolder does: 0, 1, 10, 2.
         names = tuple(map(str, range(width)))
     elif set(split.class_names) <= set(names):
-        return _among(split, names, [names.index(name) for name in split.class_names])
+        positions = [names.index(name) for name in split.class_names]
+        counted = list(range(len(positions)))
+        if positions != counted and split.class_names == tuple(map(str, counted)):
+            warn(
+                f"The classes of {subject.name} are numbers out of order ({', '.join(names[:4])}, "
+                "...), and these labels are read as their names. If they are positions, as "
+                "ImageFolder's are, pass as_split(data, class_names=model.class_names)."
+            )
+        return _among(split, names, positions)
     numbers = [int(name) for name in split.class_names]
     return _among(split, names, numbers) if max(numbers) < len(names) else split
 

@@ -95,3 +95,20 @@ def test_images_without_labels_can_be_embedded_but_not_scored():
     assert embed(subject, images).points["intrinsic"].shape == (9, 2)
     with pytest.raises(DGWError, match="needs labels"):
         evaluate(subject, images)
+
+
+def test_class_folders_sorted_as_text_keep_their_positions():
+    class Folder(list):
+        classes = ("0", "10", "2")
+
+    split = stripes()
+    data = Folder(zip(split.images, split.labels, strict=True))
+    assert evaluate(Rows(0), data).accuracy == 1
+    data.classes = ("0", "2", "1")
+    assert evaluate(Rows(0), data).accuracy == 1
+
+
+def test_bare_labels_for_numbers_out_of_order_warn():
+    split, subject = stripes(), wrap(Rows(0), class_names=("0", "2", "1"))
+    with pytest.warns(DGWWarning, match="read as their names"):
+        assert evaluate(subject, (split.images, -split.labels % 3)).accuracy == 1
