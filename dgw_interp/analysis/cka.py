@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
+from zlib import crc32
 
 import numpy as np
 import torch
@@ -78,7 +79,9 @@ class CKA(Result):
     @property
     def stem(self) -> str:
         sides = (self.first, self.second)
-        return "cka-" + "-vs-".join(f"{side.origin.subject[:40]}-{side.branch}" for side in sides)
+        return "cka-" + "-vs-".join(
+            f"{_short(side.origin.subject)}-{side.branch}" for side in sides
+        )
 
     def to_dict(self) -> dict[str, Any]:
         settings = {"kernel": self.kernel, "batch_size": self.batch_size, "seed": self.seed}
@@ -192,6 +195,11 @@ def cka_panels(
         for branch in b.branches
     ]
     return CKAPanels(_compare(pairs, data, kernel, batch_size, seed))
+
+
+def _short(name: str) -> str:
+    """At most 40 characters. Names that differ only beyond those must not share a file."""
+    return name if len(name) <= 40 else f"{name[:31]}-{crc32(name.encode(errors='replace')):08x}"
 
 
 def _or_intrinsic(subject: Subject, branch: str) -> str:

@@ -251,3 +251,8 @@ def test_it_draws_on_the_callers_axes():
 def test_bad_input_is_refused(options, words):
     with pytest.raises(DGWError, match=words):
         cka(mlp(6), **{"data": X} | options)
+
+
+def test_long_names_that_differ_late_get_their_own_files():
+    first, *others = (wrap(mlp(), name="x" * 45 + end) for end in "abc")
+    assert len({result.stem for result in cka_panels(first, others, stripes(8)).results}) == 2
