@@ -66,8 +66,15 @@ def audit(
 def _sources(models: Sequence[Any], data: Any) -> Iterator[Source]:
     loaded: dict[object, Dataset] = {}
     stems: set[str] = set()
-    for model in models:
-        subject = copy.copy(as_subject(model))
+    subjects = [copy.copy(as_subject(model)) for model in models]
+    names = [subject.name for subject in subjects]
+    for key in data if isinstance(data, Mapping) else ():
+        if key not in names:
+            raise DGWError(
+                f"{unknown('model', str(key), names)} A dictionary gives data by model name; "
+                "pass a dictionary of images and labels through as_split."
+            )
+    for model, subject in zip(models, subjects, strict=True):
         name, number = subject.name, 1
         given = data.get(name) if isinstance(data, Mapping) else data
         while (stem := files.safe_name(subject.name)[:80].casefold()) in stems:

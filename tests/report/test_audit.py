@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from html.parser import HTMLParser
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 from map_subjects import Gated, digits
@@ -167,3 +168,9 @@ def test_users_models_on_three_images_without_bias_labels():
     assert "Cannot tell without bias labels" in text
     assert "CKA needs at least 4 images" in text
     assert "passed in Python" in text
+
+
+def test_data_under_a_name_that_no_model_has_is_refused():
+    model = Path(__file__).parents[1] / "checkpoint/fixtures/format-1/vanilla.safetensors"
+    with pytest.raises(DGWError, match="Did you mean 'vanilla'"):
+        audit(model, {"vanila": None}, analyses=())
