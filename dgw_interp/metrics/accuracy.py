@@ -5,6 +5,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from dgw_interp.errors import DGWError
+from dgw_interp.metrics.arrays import Array, as_array
+
 Codes = Int[np.ndarray, " image"]
 
 
@@ -33,13 +36,15 @@ def group_accuracies(
 
     A group is a (class, bias value) pair with at least one image.
     """
-    right = np.asarray(predictions) == np.asarray(labels)
+    labels = as_array(labels, "labels")
+    predictions = _one_each(predictions, "predictions", labels)
+    right = predictions == labels
     aligned = against = groups = np.empty(0)
     if conflicting is not None:
-        conflicting = np.asarray(conflicting, dtype=bool)
+        conflicting = _one_each(conflicting, "conflicting", labels).astype(bool)
         aligned, against = right[~conflicting], right[conflicting]
     if bias is not None:
-        groups = group_table(predictions, labels, bias)[2]
+        groups = group_table(predictions, labels, _one_each(bias, "bias", labels))[2]
     return {
         "accuracy": _mean(right),
         "aligned_accuracy": _mean(aligned),
@@ -55,6 +60,16 @@ def wilson_interval(rate: Any, count: Any) -> tuple[Any, Any]:
     centre = (rate + pull / 2) / (1 + pull)
     half = np.sqrt(pull * rate * (1 - rate) + pull**2 / 4) / (1 + pull)
     return np.clip(centre - half, 0, rate), np.clip(centre + half, rate, 1)
+
+
+def _one_each(values: Array, name: str, labels: np.ndarray) -> np.ndarray:
+    array = as_array(values, name)
+    if labels.ndim != 1 or array.shape != labels.shape:
+        raise DGWError(
+            f"{name} has shape {array.shape} and labels {labels.shape}. "
+            "Give each as one axis, with one value for each image."
+        )
+    return array
 
 
 def _mean(values: np.ndarray) -> float | None:

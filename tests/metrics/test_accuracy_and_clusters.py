@@ -73,3 +73,9 @@ def test_degenerate_features_embed(features):
 def test_constant_features_never_reach_tsne():
     with pytest.raises(DGWError, match="constant"):
         project(np.zeros((50, 16)))
+
+
+def test_a_column_of_predictions_is_refused_and_not_broadcast():
+    labels = np.arange(4)
+    with pytest.raises(DGWError, match=r"predictions has shape \(4, 1\)"):
+        group_accuracies(labels[:, None], labels)
