@@ -114,7 +114,15 @@ def most_common_bias(split: Split) -> tuple[int, ...]:
             f"No one bias value is the most common for {some(names)} in {split.name}, so which of "
             "those images count as aligned is arbitrary. Rely on the accuracy of each group."
         )
-    return tuple((counts + counts / (counts.sum(axis=0) + 1)).argmax(axis=1).tolist())
+    aligned = (counts + counts / (counts.sum(axis=0) + 1)).argmax(axis=1)
+    common = aligned[counts.any(axis=1)]
+    if len(common) > 1 and np.ptp(common) == 0 and not tied.any():
+        warn(
+            f"{split.bias_names[common[0]]!r} is the most common bias value of every class in "
+            f"{split.name}, so all other images count as conflicting, even those that the shortcut "
+            "gets right. Rely on the worst group, not on conflicting accuracy."
+        )
+    return tuple(aligned.tolist())
 
 
 def pairing(split: Split, aligned: Sequence[int]) -> str:

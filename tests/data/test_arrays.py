@@ -88,3 +88,10 @@ def test_a_data_set_from_memory():
     assert made.test.conflicting.tolist() == [True, True, False]
     with pytest.raises(DGWError, match="handed over in Python"):
         load_dataset(made.recipe)
+
+
+def test_one_bias_value_that_leads_in_every_class_warns():
+    images = np.zeros((8, 3, 8, 8), np.uint8)
+    with pytest.warns(DGWWarning) as said:
+        as_split(images, [0] * 5 + [1] * 3, [0, 0, 0, 1, 1, 0, 0, 0])
+    assert "most common bias value of every class" in str(said[0].message)
