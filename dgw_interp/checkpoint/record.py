@@ -6,14 +6,13 @@ from typing import Any, Self
 
 from dgw_interp._version import __version__
 from dgw_interp.config.base import Config
-from dgw_interp.config.data import DataRecipe
+from dgw_interp.config.data import MAX_IMAGE_SIZE, DataRecipe
 from dgw_interp.errors import DGWError
 from dgw_interp.files import plain
 from dgw_interp.methods.base import Task
 from dgw_interp.methods.registry import method_type
 
 FORMAT_VERSION = 1
-MAX_SIDE = 4096
 MAX_CLASSES = 100_000
 
 
@@ -122,7 +121,9 @@ _VALID: dict[str, Any] = {
     "fingerprint": _is_text,
     "class_names": lambda value: _is_list(value, _is_text, 2, MAX_CLASSES),
     "bias_names": lambda value: _is_list(value, _is_text, 0, MAX_CLASSES),
-    "image_size": lambda value: _is_list(value, lambda n: _is_count(n) and 0 < n <= MAX_SIDE, 2, 2),
+    "image_size": lambda value: _is_list(
+        value, lambda n: _is_count(n) and 0 < n <= MAX_IMAGE_SIZE, 2, 2
+    ),
     "step": _is_count,
     "trained_steps": _is_count,
     "selection": lambda value: value in ("validation", "last", "oracle"),

@@ -11,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from dgw_interp.checkpoint.budget import Outgrown, parameter_budget
 from dgw_interp.checkpoint.record import Record
 from dgw_interp.errors import DGWError
 from dgw_interp.files import write
@@ -20,6 +21,8 @@ from dgw_interp.methods.registry import build_method
 KEY = "dgw_interp"
 SAMPLE_WEIGHTS = "sample_weights"
 MAX_METADATA_BYTES = 32 << 20
+_SPARE = 1 << 24
+"""Parameters that building may make and then drop, as with a classifier's own head."""
 
 _IMPORT = "Convert the DGW authors' files with `dgw-interp import`"
 _OWN = "analyse a model of your own with --model file.py:function"
@@ -29,7 +32,13 @@ def write_checkpoint(path: Path, record: Record, tensors: Mapping[str, Tensor]) 
     """Write the file atomically."""
     metadata = json.dumps(record.to_dict(), separators=(",", ":"), allow_nan=False)
     stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    return write(path, save(stored, {KEY: metadata}))
+    content = save(stored, {KEY: metadata})
+    if int.from_bytes(content[:8], "little") > MAX_METADATA_BYTES:
+        raise DGWError(
+            f"The history in {path} would pass the limit of 32 MiB of metadata. Any earlier file "
+            "there is unchanged. Train again with a larger eval_every."
+        )
+    return write(path, content)
 
 
 def snapshot(method: Method, *, sample_weights: bool = True) -> dict[str, Tensor]:
@@ -95,10 +104,33 @@ def read_checkpoint(path: Path) -> tuple[Record, dict[str, Tensor]]:
 def restore(record: Record, weights: Mapping[str, Tensor], origin: Path) -> Method:
     """The method that `record` describes, with these weights, in evaluation mode."""
     try:
+        with parameter_budget(sum(tensor.numel() for tensor in weights.values()) + _SPARE):
+            method = _build(record, origin)
+    except (Outgrown, RuntimeError):
+        # A few bytes of metadata can describe a huge model. The meta device gives its shapes
+        # without allocating it, but takes seconds to start, so it serves only here.
+        with torch.device("meta"):
+            _check_shapes(_build(record, origin), record, weights, origin)
+        method = _build(record, origin)
+    _check_shapes(method, record, weights, origin)
+    for name, tensor in weights.items():
+        if not tensor.double().isfinite().all():
+            raise DGWError(f"{name} in {origin} is not finite. Use an earlier checkpoint.")
+    method.load_state_dict(weights)
+    return method.eval()
+
+
+def _build(record: Record, origin: Path) -> Method:
+    try:
         with torch.random.fork_rng(devices=[]):
-            method = build_method(record.config, record.task)
+            return build_method(record.config, record.task)
     except DGWError as error:
         raise DGWError(f"Cannot build the model in {origin}. {error}") from error
+
+
+def _check_shapes(
+    method: Method, record: Record, weights: Mapping[str, Tensor], origin: Path
+) -> None:
     wanted = {name: tuple(tensor.shape) for name, tensor in method.state_dict().items()}
     found = {name: tuple(tensor.shape) for name, tensor in weights.items()}
     for name in wanted | found:
@@ -110,10 +142,6 @@ def restore(record: Record, weights: Mapping[str, Tensor], origin: Path) -> Meth
                 f"{found.get(name, 'absent')} but should be {wanted.get(name, 'absent')}. "
                 "Check the file, and that the data or plug-in is the one it was trained with."
             )
-        if not weights[name].double().isfinite().all():
-            raise DGWError(f"{name} in {origin} is not finite. Use an earlier checkpoint.")
-    method.load_state_dict(weights)
-    return method.eval()
 
 
 def refuse_to_overwrite(path: Path, remedy: str) -> None:

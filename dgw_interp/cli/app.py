@@ -54,6 +54,8 @@ def build() -> App:
         else:
             app.command(command, name=name.split(), sort_key=order)
 
+    app.meta.suppress_keyboard_interrupt = False  # It does not inherit this.
+
     @app.meta.default
     def launch(
         *tokens: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
@@ -111,6 +113,12 @@ def _messages_on_stderr() -> Iterator[None]:
         logger.setLevel(level)
 
 
+def _out_of_memory(error: Exception) -> bool:
+    """torch reports it as a RuntimeError, in words that differ between devices."""
+    words = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError) or any(word in str(error) for word in words)
+
+
 def run(arguments: Sequence[str]) -> int:
     """Run one command line and return its exit code."""
     try:
@@ -126,6 +134,15 @@ def run(arguments: Sequence[str]) -> int:
     except KeyboardInterrupt:
         _say("Interrupted.")
         return 130
+    except OSError as error:
+        _say(f"Error: {error}. Check the path, its permissions and the free disk space.")
+    except (MemoryError, RuntimeError) as error:
+        if not _out_of_memory(error):
+            raise
+        _say(
+            "Error: Ran out of memory. Use a smaller --image-size, --limit or batch size, "
+            "or a device with more memory."
+        )
     return 2
 
 
