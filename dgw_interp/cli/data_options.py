@@ -1,5 +1,7 @@
 """The flags that choose a data set, shared by every command that reads one."""
 
+import logging
+import os
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -58,7 +60,8 @@ class DataOptions:
         """The flags laid over `default`, which is a checkpoint's recipe.
 
         When --data names another source, the default's choices describe other data. Only where
-        its files were, and how users' files were read, carry over.
+        its files were, and how users' files were read, carry over. Data that has only moved
+        keeps them all, or it would be split anew and test on its training images.
         """
         given = {
             _FIELDS.get(item.name, item.name): getattr(self, item.name)
@@ -73,7 +76,12 @@ class DataOptions:
         inherited: dict[str, Any] = default.to_dict() if default else {}
         if default and self.data is not None:
             new = DataRecipe(source=self.data)
-            if new.source != default.source:
+            if _has_moved(default, new):
+                note = "%s is gone, so %s is read with the options that it was read with."
+                logging.getLogger("dgw_interp").info(note, default.source, new.source)
+                if not os.path.isdir(default.image_root or ""):  # noqa: PTH112
+                    inherited.pop("image_root", None)
+            elif new.source != default.source:
                 kept = ["root"]
                 if new.is_path and default.is_path:
                     kept += ["image_size", *(COLUMNS if Path(new.source).is_file() else ())]
@@ -86,3 +94,9 @@ class DataOptions:
         from dgw_interp.data import load_dataset
 
         return load_dataset(recipe)
+
+
+def _has_moved(old: DataRecipe, new: DataRecipe) -> bool:
+    """Whether `new` has the name of a folder or table that is no longer where `old` says."""
+    same_name = old.is_path and new.is_path and Path(old.source).name == Path(new.source).name
+    return same_name and old.source != new.source and not os.path.exists(old.source)  # noqa: PTH110

@@ -113,7 +113,7 @@ def train(
     An existing file is kept unless `resume` continues it or `force` replaces it. Ctrl-C and
     SIGTERM take effect once the current step has been saved.
     """
-    out, device = Path(out), pick_device(device)
+    out, device = Path(out).expanduser(), pick_device(device)
     height, width = data.train.images.shape[2:]
     record = Record(
         config=config,

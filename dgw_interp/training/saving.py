@@ -101,4 +101,11 @@ def _continued(saved: Record, wanted: Record, out: Path) -> Record:
         )
     if longer:
         _log.info("Training to step %d on the schedule that the run began with.", new["steps"])
-    return replace(saved, config=replace(saved.config, steps=new["steps"]))
+    # The same images may have moved, and the checkpoint should find them where they are now.
+    return replace(
+        saved,
+        config=replace(saved.config, steps=new["steps"]),
+        data=wanted.data,
+        class_names=wanted.class_names,
+        bias_names=wanted.bias_names,
+    )

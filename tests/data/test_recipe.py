@@ -83,3 +83,12 @@ def test_reading_data_imports_no_torch():
         "assert not {'torch', 'pandas', 'matplotlib', 'scipy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_data_that_has_moved_is_read_as_before(tmp_path):
+    old, new = tmp_path / "old/birds.csv", tmp_path / "new/birds.csv"
+    trained = DataRecipe(source=str(old), seed=3, skip_bad=True, image_root=str(old.parent))
+    flags = DataOptions(data=str(new))
+    assert flags.recipe(trained) == DataRecipe(source=str(new), seed=3, skip_bad=True)
+    old.mkdir(parents=True)
+    assert flags.recipe(trained) == DataRecipe(source=str(new))

@@ -11,6 +11,7 @@ from tiny import tiny_config, tiny_data
 
 import dgw_interp as dgw
 from dgw_interp.checkpoint.store import read_record
+from dgw_interp.config.data import DataRecipe
 from dgw_interp.methods.vanilla import Vanilla
 from dgw_interp.training.batches import Batches, augment
 from dgw_interp.training.selection import merit
@@ -159,3 +160,33 @@ def test_predicting_one_class_warns(cli):
     ran = cli(*line.split())
     assert ran.code == 0
     assert "At step 10 the model predicts one class" in ran.err
+
+
+def test_a_resumed_run_records_where_its_data_is_now(out):
+    train(out)
+    moved = replace(tiny_data(), recipe=DataRecipe(source="/moved"))
+    dgw.train(tiny_config("lfa", steps=16), moved, out, resume=True)
+    assert read_record(out).data == moved.recipe
+
+
+def test_a_forced_run_that_is_stopped_resumes_as_itself(out, tmp_path):
+    train(out)
+    before, config = out.read_bytes(), tiny_config("lfa", seed=1)
+    with pytest.raises(KeyboardInterrupt):
+        train(
+            out,
+            config,
+            force=True,
+            watch=lambda step, _: step == 1 and signal.raise_signal(signal.SIGINT),
+        )
+    assert out.read_bytes() == before
+    train(out, config, resume=True)
+    train(tmp_path / "whole", config)
+    assert out.read_bytes() == (tmp_path / "whole").read_bytes()
+
+
+def test_a_history_that_could_not_be_read_again_is_not_written(out, monkeypatch):
+    monkeypatch.setattr("dgw_interp.checkpoint.store.MAX_METADATA_BYTES", 20_000)
+    with pytest.raises(dgw.DGWError, match="larger eval_every"):
+        train(out, tiny_config("vanilla", steps=100, eval_every=1))
+    assert dgw.load(out).record.history
