@@ -34,6 +34,7 @@ def command(*, out: Path = Path("dgw-demo"), steps: int = 2000, device: str = "a
     from dgw_interp.report.audit import audit
     from dgw_interp.training.loop import train
     from dgw_interp.training.process import keep_freed_memory
+    from dgw_interp.training.saving import state_path
 
     keep_freed_memory()
     digits = dataset("cmnist-mini")
@@ -41,7 +42,7 @@ def command(*, out: Path = Path("dgw-demo"), steps: int = 2000, device: str = "a
     checkpoints = {name: out / f"{name}.safetensors" for name in data}
     for method in ("vanilla", "dgw"):
         config = configure(method, digits, recipe="fast", steps=steps)
-        exists = checkpoints[method].exists()
+        exists = checkpoints[method].exists() or state_path(checkpoints[method]).exists()
         with training_progress(config.label) as watch:
             train(config, digits, checkpoints[method], device=device, resume=exists, watch=watch)
     with as_file(files("dgw_interp") / "pretrained" / "decoy-spatial.safetensors") as packaged:

@@ -1,6 +1,8 @@
+import signal
 from pathlib import Path
 
 import dgw_interp as dgw
+from dgw_interp.methods.vanilla import Vanilla
 from dgw_interp.report import audit
 
 
@@ -21,3 +23,16 @@ def test_demo(cli, monkeypatch):
     assert masks["bias"].parts["bias"].value > 0.8
     assert masks["intrinsic"].parts["intrinsic"].value > 0.6
     assert masks["intrinsic"].parts["bias"].value < 0.1
+
+
+def test_a_demo_stopped_before_its_first_checkpoint_goes_on(cli, monkeypatch):
+    losses = Vanilla.losses
+
+    def interrupt(self, batch):
+        if batch.step % 2:
+            signal.raise_signal(signal.SIGINT)
+        return losses(self, batch)
+
+    monkeypatch.setattr(Vanilla, "losses", interrupt)
+    assert cli("demo").code == 130
+    assert "Resuming from step 2" in cli("demo").err
