@@ -83,8 +83,10 @@ def attention_row(
 
 def tile_inches(images: np.ndarray) -> tuple[float, float]:
     """The width and height of a tile in a row of these images."""
-    width = min(6.1 / len(images), 1.3)
-    return width, width * min(images.shape[2] / images.shape[3], 2)
+    tall = images.shape[2] / images.shape[3]
+    # Wide images widen the figure, so that a row stays high enough for its label.
+    width = min(6.1 / len(images), 1.3) * min(max(1 / tall, 1), 3)
+    return width, width * min(tall, 2)
 
 
 def sheet(ax: Axes, rows: Sequence[Row], headings: Sequence[str] = ()) -> None:

@@ -87,3 +87,8 @@ def test_impossible_figures_are_refused(split):
         masks(Latent(), split, slots=[0])
     with pytest.raises(DGWError, match="no bias labels"):
         masks(Latent(), replace(split, bias=None), by="bias")
+
+
+def test_wide_images_keep_their_rows_high_enough_for_labels():
+    square, wide = (overlays.tile_inches(np.empty((10, 3, 10, side))) for side in (10, 27))
+    assert wide == pytest.approx((2.7 * square[0], square[1]))
