@@ -11,7 +11,13 @@ import torch
 from torch import Tensor
 
 from dgw_interp.checkpoint.record import Record
-from dgw_interp.checkpoint.store import refuse_to_overwrite, restore, snapshot, write_checkpoint
+from dgw_interp.checkpoint.store import (
+    refuse_to_overwrite,
+    restore,
+    snapshot,
+    state_path,
+    write_checkpoint,
+)
 from dgw_interp.config.base import CIFAR_STATISTICS, Config, Context
 from dgw_interp.config.disentangled import DGWConfig
 from dgw_interp.data import Dataset
@@ -158,4 +164,6 @@ def convert(
         selection="oracle" if next(iter(files.values())).name.startswith("best") else "last",
     )
     write_checkpoint(out, record, snapshot(restore(record, weights, path), sample_weights=False))
+    if force:  # The state of the run that was replaced would bring its weights back.
+        state_path(out).unlink(missing_ok=True)
     return record

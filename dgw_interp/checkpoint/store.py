@@ -28,6 +28,11 @@ _IMPORT = "Convert the DGW authors' files with `dgw-interp import`"
 _OWN = "analyse a model of your own with --model file.py:function"
 
 
+def state_path(checkpoint: Path) -> Path:
+    """Where the state for `--resume` lives."""
+    return checkpoint.with_name(checkpoint.name + ".resume")
+
+
 def write_checkpoint(path: Path, record: Record, tensors: Mapping[str, Tensor]) -> Path:
     """Write the file atomically."""
     metadata = json.dumps(record.to_dict(), separators=(",", ":"), allow_nan=False)

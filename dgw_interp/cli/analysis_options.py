@@ -10,7 +10,7 @@ from cyclopts import Parameter
 
 from dgw_interp.cli.data_options import DataOptions
 from dgw_interp.config.data import DataRecipe
-from dgw_interp.errors import DGWError
+from dgw_interp.errors import DGWError, warn
 from dgw_interp.files import safe_name
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class AnalysisOptions:
     """One or more of file.py:function, where the function returns your own module."""
     data: DataOptions = field(default_factory=DataOptions)
     split: str = "test"
-    """train, validation or test."""
+    """train, validation or test; or all, for images that the model has never seen."""
     limit: int | None = None
     """Use at most this many images, drawn at random."""
     device: str = "auto"
@@ -88,8 +88,22 @@ def open_cases(options: AnalysisOptions, *, same_data: bool = False) -> list[Cas
                 dataset.split(options.split).sample(options.limit, options.seed),
             )
         dataset, split = loaded[recipe]
+        _warn_about_training(subject, dataset, options.split)
         cases.append(Case(subject, dataset, fit(subject, split, dataset)))
     return cases
+
+
+def _warn_about_training(subject: "Subject", dataset: "Dataset", split: str) -> None:
+    record = subject.record
+    if record is None or not record.fingerprint:
+        return
+    if not record.finished:
+        warn(
+            f"{subject.name} has trained {record.trained_steps:,} of its {record.config.steps:,} "
+            "steps. Finish it with `dgw-interp train --resume`."
+        )
+    if split.lower() == "all" and record.fingerprint == dataset.fingerprint:
+        warn(f"--split all includes the images that {subject.name} was trained on.")
 
 
 def _check(options: AnalysisOptions) -> None:

@@ -27,6 +27,7 @@ def command(*, out: Path = Path("dgw-demo"), steps: int = 2000, device: str = "a
     device
         auto, cpu, cuda, cuda:N or mps.
     """
+    from dgw_interp.checkpoint.store import state_path
     from dgw_interp.cli.progress import training_progress
     from dgw_interp.data import dataset
     from dgw_interp.files import write
@@ -34,7 +35,6 @@ def command(*, out: Path = Path("dgw-demo"), steps: int = 2000, device: str = "a
     from dgw_interp.report.audit import audit
     from dgw_interp.training.loop import train
     from dgw_interp.training.process import keep_freed_memory
-    from dgw_interp.training.saving import state_path
 
     keep_freed_memory()
     digits = dataset("cmnist-mini")

@@ -47,6 +47,7 @@ def _listing(record: "Record", result: dict[str, Any]) -> Table:
         "Step": f"{record.step} of {record.trained_steps} trained (rule: {record.selection})",
         "Test accuracy": f"{percent(record.selected())}% on the {result['path']} path; oracle "
         f"(the best step, chosen on test data) {percent(record.oracle())}%"
+        + (f"; of at most {config.eval_limit:,} images" if config.eval_limit else "")
         if record.history
         else "not recorded; run `dgw-interp eval`",
         "Parameters": pairs(result["parameters"], ","),

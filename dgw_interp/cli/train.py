@@ -107,4 +107,6 @@ def command(
         f"Kept step {record.step} of {record.trained_steps} (rule: {record.selection}). "
         f"Test accuracy {percent(record.selected())}%; oracle {percent(record.oracle())}%."
     )
+    if 0 < resolved.eval_limit < len(dataset.test):
+        summary += f" Both are of {resolved.eval_limit:,} test images."
     return Reply([describe(out, record)], [out], [summary])

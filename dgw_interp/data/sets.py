@@ -2,7 +2,9 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from dgw_interp.config.data import DataRecipe
 from dgw_interp.data.cache import digest
@@ -41,10 +43,27 @@ class Dataset:
         return self.recipe.name
 
     def split(self, name: str) -> Split:
-        """The split called train, validation (also val or valid) or test."""
+        """The split called train, validation (also val or valid) or test; or `all` three joined."""
+        if name.lower() == "all":
+            return self._joined()
         if name.lower() not in SPLIT_NAMES:
-            raise unknown("split", name, SPLITS)
+            raise unknown("split", name, (*SPLITS, "all"))
         return getattr(self, SPLIT_NAMES[name.lower()])
+
+    def _joined(self) -> Split:
+        parts = [self.split(name) for name in SPLITS]
+        biases = [part.bias for part in parts if part.bias is not None]
+        regions = [name for name in self.test.regions if all(name in p.regions for p in parts)]
+        return replace(
+            self.test,
+            images=np.concatenate([part.images for part in parts]),
+            labels=np.concatenate([part.labels for part in parts]),
+            bias=np.concatenate(biases) if len(biases) == len(parts) else None,
+            regions={name: np.concatenate([p.regions[name] for p in parts]) for name in regions},
+            files=sum((p.files for p in parts), ()) if all(p.files for p in parts) else (),
+            repaint=None,
+            name=f"{self.name} (all splits)",
+        )
 
 
 def fingerprint(splits: Mapping[str, Split]) -> str:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dgw_interp.checkpoint.record import Record
-from dgw_interp.checkpoint.store import read_record
+from dgw_interp.checkpoint.store import read_record, state_path
 from dgw_interp.config.base import Config
 from dgw_interp.config.data import DataRecipe
 from dgw_interp.errors import DGWError
-from dgw_interp.training.saving import sole_writer, state_path
+from dgw_interp.training.saving import sole_writer
 
 ASIDE = "set-aside"
 

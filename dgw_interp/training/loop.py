@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from dgw_interp.checkpoint.record import Record
-from dgw_interp.checkpoint.store import refuse_to_overwrite, snapshot
+from dgw_interp.checkpoint.store import refuse_to_overwrite, snapshot, state_path
 from dgw_interp.config.base import Config
 from dgw_interp.data import Dataset
 from dgw_interp.devices import pick_device
@@ -134,7 +134,7 @@ def train(
         if resume:
             record, state, kept = saving.find_state(out, record)
         elif not force:
-            for path in (out, saving.state_path(out)):
+            for path in (out, state_path(out)):
                 refuse_to_overwrite(path, "Continue it with --resume, replace it with --force")
         if record.finished:
             if state:

@@ -10,17 +10,12 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from dgw_interp.checkpoint.record import Record
-from dgw_interp.checkpoint.store import read_checkpoint, read_record, write_checkpoint
+from dgw_interp.checkpoint.store import read_checkpoint, read_record, state_path, write_checkpoint
 from dgw_interp.errors import DGWError
 
 _KEPT = "kept/"
 _SCHEDULE = ("steps", "decay_every", "eval_every", "swap_start")
 _log = logging.getLogger("dgw_interp")
-
-
-def state_path(out: Path) -> Path:
-    """Where the state for `--resume` lives."""
-    return out.with_name(out.name + ".resume")
 
 
 @contextmanager

@@ -51,6 +51,9 @@ def test_refusals(cli, folder):
         return cli("import", folder, *DATA, "--rounds", 1, "--out", "m", *more)
 
     assert attempt("--image-size", 32).refused("do not fit", "32 x 32")
+    Path("m.resume").write_text("state of a run that is replaced")
+    assert attempt("--force").code == 0
+    assert not Path("m.resume").exists()
     Path("m").write_text("earlier work")
     assert attempt().refused("was kept", "--force")
     file = folder / "best_model_gw_2.th"

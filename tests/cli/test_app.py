@@ -73,3 +73,19 @@ def test_mistakes_exit_2_and_write_nothing(cli, arguments, words):
 def test_missing_data(cli):
     ran = cli("train", "--method", "dgw", "--data", "cmnist", "--out", "m")
     assert ran.refused("--data-root", "cmnist-mini")
+
+
+def test_all_splits_and_unfinished_runs_warn(cli):
+    def stop(step, _):
+        if step == 2:
+            raise KeyboardInterrupt
+
+    data = dgw.dataset("cmnist-mini")
+    with pytest.raises(KeyboardInterrupt):
+        dgw.train(dgw.configure("vanilla", data, steps=9, eval_every=2), data, "m", watch=stop)
+    ran = cli("eval", "--ckpt", "m", "--split", "all", "--json")
+    assert "2 of its 9 steps" in ran.err
+    assert "was trained on" in ran.err
+    parts = [data.train, data.validation, data.test]
+    right = sum(dgw.evaluate("m", part).accuracy * len(part) for part in parts)
+    assert ran.json["results"][0]["accuracy"] == pytest.approx(right / 5000)

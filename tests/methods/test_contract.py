@@ -16,7 +16,7 @@ from dgw_interp.analysis.evaluation import evaluate
 from dgw_interp.analysis.masks import masks
 from dgw_interp.analysis.ranking import rank
 from dgw_interp.analysis.swapping import swap
-from dgw_interp.checkpoint.store import read_checkpoint
+from dgw_interp.checkpoint.store import read_checkpoint, state_path
 from dgw_interp.data.loading import make_dataset
 from dgw_interp.errors import DGWError
 from dgw_interp.methods.configure import configure
@@ -24,7 +24,6 @@ from dgw_interp.methods.registry import method_names
 from dgw_interp.report.audit import audit
 from dgw_interp.subject.trained import load
 from dgw_interp.training.loop import train
-from dgw_interp.training.saving import state_path
 from dgw_interp.training.trainer import Trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::dgw_interp.errors.DGWWarning")
