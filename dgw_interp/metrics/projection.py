@@ -35,7 +35,7 @@ def projection_settings(
     if projection == "umap":
         return {"n_neighbors": min(neighbours, count - 1), "min_dist": 0.1}
     # scikit-learn's defaults are an angle of 0.5 and 1,000 iterations; see benchmarks/tsne.py.
-    return {"perplexity": min(perplexity, (count - 1) / 3), "angle": 0.8, "max_iter": 750}
+    return {"perplexity": min(perplexity, (count - 1) / 3), "angle": 0.8, "max_iter": 600}
 
 
 def project(

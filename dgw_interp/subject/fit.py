@@ -96,11 +96,16 @@ def _warn_of_other_data(subject: Subject, split: Split, dataset: Dataset | None)
             "fingerprint, so its results need not match those in the checkpoint."
         )
     if trained.base == "mnist" and name.startswith(_EMBEDDED):
-        held_out = trained.without_embedded_test and split.name.endswith(" test")
-        if not held_out:
+        if not trained.without_embedded_test:
             warn(
                 f"The embedded digits belong to MNIST's training set, on which {subject.name} was "
                 "trained, so its scores on them are too high. Leave out --data to test it fairly."
+            )
+        elif not split.name.endswith(" test"):
+            warn(
+                f"The digits of {split.name} belong to MNIST's training set, on which "
+                f"{subject.name} was trained, so a score or a temperature from them is optimistic. "
+                "It has not seen the embedded test digits."
             )
 
 
