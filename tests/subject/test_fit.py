@@ -70,7 +70,11 @@ def test_bare_labels_count_logits_even_when_a_class_is_absent(absent, class_name
         ({"source": "cmnist"}, "test", ["fingerprint", "too high"]),
         ({"source": "decoy-mnist"}, "test", ["fingerprint", "too high"]),
         ({"source": "cmnist", "without_embedded_test": True}, "test", ["fingerprint"]),
-        ({"source": "cmnist", "without_embedded_test": True}, "train", ["fingerprint", "is optimistic"]),
+        (
+            {"source": "cmnist", "without_embedded_test": True},
+            "train",
+            ["fingerprint", "is optimistic"],
+        ),
     ],
 )
 def test_other_data_and_seen_digits_warn(digits, trained_on, part, expected):
