@@ -31,7 +31,7 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
 def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """A CPU tensor on `device`, without waiting for it where that is safe.
 
-    It is not on MPS, which may read the source after it has been freed (pytorch issue 189690).
+    It is not on MPS, which may read the source after it has been freed (pytorch/pytorch#189690).
     """
     return tensor.to(device, non_blocking=device.type == "cuda")
 
