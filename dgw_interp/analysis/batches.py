@@ -39,7 +39,7 @@ def batches_for(subjects: Sequence[Subject], data: Any) -> Batches:
     if isinstance(data, Dataset | Split):
         split = data.test if isinstance(data, Dataset) else data
         for subject in subjects:
-            fit(subject, split, data if isinstance(data, Dataset) else None)
+            fit(subject, split, data if isinstance(data, Dataset) else None, needs_pairs=False)
         return Batches(split.name, len(split), split.images.__getitem__)
     batches = _unlabelled(data)
     if batches.count:

@@ -198,7 +198,7 @@ def calibration(
 
     source = data if validation is None and isinstance(data, Dataset) else validation
     source = source.validation if isinstance(source, Dataset) else source
-    held_out = None if source is None else split_for(subject, source)
+    held_out = None if source is None else split_for(subject, source, needs_pairs=False)
     temperature = None if held_out is None else _temperature(subject, held_out, split)
     return Calibration(
         origin=Origin.of(subject, split),

@@ -1,6 +1,7 @@
 """From what a caller passes to a subject and a split that suits it."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,23 @@ from dgw_interp.subject.base import Subject
 from dgw_interp.subject.fit import fit
 
 
-def split_for(subject: Subject, data: Any, *, needs_logits: bool = True) -> Split:
+def split_for(
+    subject: Subject, data: Any, *, needs_logits: bool = True, needs_pairs: bool = True
+) -> Split:
     """`data` as a checked split. A data set stands for its test split.
 
     Without `needs_logits`, a module that names no classes may be a backbone, or know other ones.
     """
+    fitted = partial(fit, subject, needs_pairs=needs_pairs)
     if isinstance(data, Dataset):
-        return fit(subject, data.test, data)
+        return fitted(data.test, data)
     if isinstance(data, Split):
         incomplete = data.bias is not None and not data.aligned_bias
-        return fit(subject, as_split(data) if incomplete else data)
+        return fitted(as_split(data) if incomplete else data)
     split = as_split(data)
     if needs_logits or subject.class_names:
         split = _numbered_as_logits(subject, split)
-    return fit(subject, split)
+    return fitted(split)
 
 
 def _numbered_as_logits(subject: Subject, split: Split) -> Split:

@@ -154,7 +154,8 @@ def swap(
         raise DGWError("This analysis needs labels. Pass (images, labels), or a split.")
     if train is None:
         train = data if isinstance(data, Dataset) else split
-    source = split_for(subject, train.train if isinstance(train, Dataset) else train)
+    train = train.train if isinstance(train, Dataset) else train
+    source = split_for(subject, train, needs_pairs=False)
     if min(len(split), len(source)) < 2:
         raise DGWError("Swapping needs at least 2 images. Give more data, or a larger --limit.")
     subject.collect(lambda pixels: subject.classify(subject.features(pixels)), split.images[:2])

@@ -26,6 +26,8 @@ class Record:
     """Of the training data; empty for imported weights, whose data we never saw."""
     class_names: tuple[str, ...]
     bias_names: tuple[str, ...]
+    aligned_bias: tuple[int, ...] = ()
+    """The bias value that went with each class in training; empty if it was not recorded."""
     image_size: tuple[int, int]
     step: int
     """The step whose weights were kept."""
@@ -77,9 +79,14 @@ class Record:
                 f"It has the newer format {version}, and dgw-interp {__version__} reads up to "
                 f"format {FORMAT_VERSION}. Upgrade dgw-interp."
             )
+        values.setdefault("aligned_bias", [])
         for key, valid in _VALID.items():
             if key not in values or not valid(values[key]):
                 raise DGWError(_damaged(f"`{key}` is missing, malformed or past its limit"))
+        if (aligned := values["aligned_bias"]) and (
+            len(aligned) != len(values["class_names"]) or max(aligned) >= len(values["bias_names"])
+        ):
+            raise DGWError(_damaged("`aligned_bias` does not fit its classes and bias values"))
         values = {key: values[key] for key in _VALID}
         values |= {key: tuple(value) for key, value in values.items() if isinstance(value, list)}
         config = values["config"]
@@ -121,6 +128,7 @@ _VALID: dict[str, Any] = {
     "fingerprint": _is_text,
     "class_names": lambda value: _is_list(value, _is_text, 2, MAX_CLASSES),
     "bias_names": lambda value: _is_list(value, _is_text, 0, MAX_CLASSES),
+    "aligned_bias": lambda value: _is_list(value, _is_count, 0, MAX_CLASSES),
     "image_size": lambda value: _is_list(
         value, lambda n: _is_count(n) and 0 < n <= MAX_IMAGE_SIZE, 2, 2
     ),

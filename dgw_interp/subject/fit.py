@@ -10,22 +10,28 @@ from dgw_interp.data import Dataset, Split
 from dgw_interp.data.arrays import UNLABELLED
 from dgw_interp.errors import DGWError, warn
 from dgw_interp.subject.base import Subject
+from dgw_interp.subject.pairing import paired_as_in_training
 
 _EMBEDDED = ("cmnist-mini", "decoy-mini", "mnist-mini")
 
 
-def fit(subject: Subject, split: Split, dataset: Dataset | None = None) -> Split:
+def fit(
+    subject: Subject, split: Split, dataset: Dataset | None = None, *, needs_pairs: bool = True
+) -> Split:
     """`split` with its labels numbered as the subject's logits are.
 
     Refuses another image size or other classes, and warns when a checkpoint meets other data than
-    it was trained for. `dataset` is the set that `split` belongs to, if that is known.
+    it was trained for. `dataset` is the set that `split` belongs to, if that is known. Without
+    `needs_pairs`, it does not matter which images count as aligned.
     """
     if not len(split):
         raise DGWError(f"{split.name} holds no images. Choose another --split or other --data.")
     check_size(subject, split.images.shape[-2:], split.name)
     split = _with_classes_of(subject, split)
     _warn_of_other_data(subject, split, dataset)
-    return split
+    if subject.record is None or not needs_pairs:
+        return split
+    return paired_as_in_training(subject.name, subject.record, split, dataset)
 
 
 def check_size(subject: Subject, size: Sequence[int], data: str) -> None:

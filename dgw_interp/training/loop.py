@@ -121,6 +121,7 @@ def train(
         fingerprint=data.fingerprint,
         class_names=data.train.class_names,
         bias_names=data.train.bias_names,
+        aligned_bias=data.train.aligned_bias if data.train.bias_names else (),
         image_size=(height, width),
         step=0,
         trained_steps=0,

@@ -103,4 +103,5 @@ def _continued(saved: Record, wanted: Record, out: Path) -> Record:
         data=wanted.data,
         class_names=wanted.class_names,
         bias_names=wanted.bias_names,
+        aligned_bias=wanted.aligned_bias,
     )

@@ -90,6 +90,8 @@ def test_files_that_are_no_checkpoint(cli, saved, tmp_path):
     [
         (lambda values: values.update(format_version=FORMAT_VERSION + 1), "Upgrade dgw-interp"),
         (lambda values: values.update(image_size=[10**6, 10**6]), "image_size"),
+        (lambda values: values.update(aligned_bias=[0, 1, 3]), "aligned_bias"),
+        (lambda values: values.update(aligned_bias=[0]), "aligned_bias"),
         (lambda values: values["config"].update(slots=4), "do not fit"),
         (lambda values: values["config"].update(method="mine"), "--plugin"),
         (lambda values: values["config"].update(encoder="hf-hub:a/b"), "Unknown encoder"),

@@ -80,7 +80,9 @@ def test_bare_labels_count_logits_even_when_a_class_is_absent(absent, class_name
 def test_other_data_and_seen_digits_warn(digits, trained_on, part, expected):
     subject = wrap(mlp())
     fingerprint = "other" if expected else digits.fingerprint
-    subject.record = SimpleNamespace(data=DataRecipe(**trained_on), fingerprint=fingerprint)
+    subject.record = SimpleNamespace(
+        data=DataRecipe(**trained_on), fingerprint=fingerprint, aligned_bias=()
+    )
     for whole in (digits, None):
         with warnings.catch_warnings(record=True) as said:
             warnings.simplefilter("always")
