@@ -146,6 +146,8 @@ class EmbeddingPanels(SideBySide[Embedding]):
 
 
 def _caption(results: Sequence[Embedding]) -> str:
+    from dgw_interp.plots.keys import own_colours
+
     sources = dict.fromkeys(
         f"{'UMAP' if result.projection == 'umap' else 't-SNE'} of {result.origin.sample}."
         for result in results
@@ -154,7 +156,8 @@ def _caption(results: Sequence[Embedding]) -> str:
         " V-scores set the colouring labels against k-means on the features, k-means on this 2-D "
         "picture, and the head's predictions. Distances between clusters carry little meaning."
     )
-    if any({"red", "green", "blue"} & set(result.names.get("bias", ())) for result in results):
+    biases = (result.names.get("bias", ()) for result in results)
+    if any({"red", "green", "blue"} & set(names) and not own_colours(names) for names in biases):
         text += " Dots take their colours from the legend, not from the images."
     return text
 
@@ -185,7 +188,7 @@ def embed(
         raise DGWError(
             f"{subject.name} has no {branch!r} branch. Choose from: {', '.join(subject.branches)}."
         )
-    split = split_for(subject, data, needs_logits=False)
+    split = split_for(subject, data, needs_logits=False, needs_pairs=False)
     neighbourhood: dict[str, Any] = {"perplexity": perplexity, "neighbours": neighbours}
     settings = projection_settings(projection, len(split), **neighbourhood)
     labels, names = {"class": split.labels}, {"class": split.class_names}

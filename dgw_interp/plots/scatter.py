@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from dgw_interp.plots import style
+from dgw_interp.plots.keys import keys
 
 _MOST_IN_LEGEND = 30
 
@@ -64,8 +65,7 @@ def _points(ax: Axes, scatter: Scatter) -> None:
     # Drawn in their own order, sorted data would bury the first classes under the last.
     order = np.random.default_rng(0).permutation(len(scatter.labels))
     points, labels = scatter.points[order], scatter.labels[order]
-    colours = np.array([style.colour(index) for index in range(len(scatter.names))])
-    markers = np.array([style.marker(index) for index in range(len(scatter.names))])
+    colours, markers = np.array(keys(scatter.names)).T
     size = float(np.clip(9000 / len(labels), 2, 25))
     for marker in dict.fromkeys(markers[labels]):
         part = markers[labels] == marker
@@ -76,16 +76,16 @@ def _points(ax: Axes, scatter: Scatter) -> None:
 
 
 def _legend(ax: Axes, scatter: Scatter) -> None:
-    shown = range(min(len(scatter.names), _MOST_IN_LEGEND))
+    shown = keys(scatter.names)[:_MOST_IN_LEGEND]
     handles = [
-        Line2D([], [], color=style.colour(i), marker=style.marker(i), markersize=5, linestyle="")
-        for i in shown
+        Line2D([], [], color=colour, marker=marker, markersize=5, linestyle="")
+        for colour, marker in shown
     ]
     hidden = len(scatter.names) > len(shown)
     style.legend(
         ax,
         handles,
-        [scatter.names[i] for i in shown],
+        scatter.names[: len(shown)],
         limit=20,
         title=scatter.kind + (f"\n({len(shown)} of {len(scatter.names)})" if hidden else ""),
         title_fontsize=9,

@@ -9,6 +9,7 @@ import matplotlib as mpl
 import numpy as np
 import pytest
 import torch
+from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 from pytest import approx
 from torch import nn
@@ -19,8 +20,10 @@ from dgw_interp.analysis.calibration import CalibrationPanels, calibration
 from dgw_interp.analysis.cka import cka
 from dgw_interp.analysis.embedding import EmbeddingPanels, embed
 from dgw_interp.analysis.evaluation import evaluate
+from dgw_interp.data import painting
 from dgw_interp.errors import DGWError, DGWWarning
 from dgw_interp.plots import style
+from dgw_interp.plots.keys import own_colours
 from dgw_interp.subject.wrapped import wrap
 
 SPLIT = stripes()
@@ -91,11 +94,18 @@ def test_each_branch_clusters_by_what_it_reads(embedding):
         assert max(scores[branch][other].values()) < 0.4
 
 
-def test_each_point_has_its_labels_colour(embedding):
-    dots = embedding.plot(Figure().subplots(), branch="bias").collections[0]
-    drawn = dict(zip(map(tuple, dots.get_offsets().data), dots.get_facecolors(), strict=True))
-    for point, label in zip(embedding.points["bias"].astype(float), SPLIT.bias, strict=True):
-        assert mpl.colors.to_hex(drawn[tuple(point)]) == style.colour(label)
+@pytest.mark.parametrize(
+    ("by", "colours"), [("class", style.PALETTE), ("bias", ("#ff0000", "#0a8f3c", "#0000ff"))]
+)
+def test_each_point_has_its_labels_colour(embedding, by, colours):
+    drawn = {
+        tuple(point): to_hex(colour)
+        for dots in embedding.plot(Figure().subplots(), branch="bias", by=by).collections
+        for point, colour in zip(dots.get_offsets().data, dots.get_facecolors(), strict=True)
+    }
+    labels = SPLIT.bias if by == "bias" else SPLIT.labels
+    for point, label in zip(embedding.points["bias"].astype(float), labels, strict=True):
+        assert drawn[tuple(point)] == colours[label]
 
 
 def test_the_seed_decides_the_embedding(embedding):
@@ -173,3 +183,20 @@ def test_a_legend_keeps_a_name_that_begins_with_an_underscore():
 def test_every_class_has_its_own_look():
     assert len({(style.colour(i), style.marker(i)) for i in range(1000)}) == 1000
     assert tuple(map(style.colour, range(10))) == style.PALETTE
+
+
+def test_labels_that_name_colours_are_drawn_in_them():
+    ax = embed(Rows(0), stripes(9, ("Blue", "red", "#008000"))).plot(Figure().subplots())
+    wanted = ["#0000ff", "#ff0000", "#008000"]
+    handles = ax.get_legend().legend_handles
+    assert [handle.get_color() for handle in handles] == wanted
+    assert len({handle.get_marker() for handle in handles}) == 3
+    assert {to_hex(dots.get_facecolor()[0]) for dots in ax.collections} == set(wanted)
+
+
+def test_colour_names_stay_apart_and_visible():
+    for names in (painting.PALETTE, painting.palette(40), ["white", "black", "yellow"]):
+        hues = own_colours(list(names))
+        assert len(set(hues)) == len(names)
+        assert all(min(to_rgb(hue)) < 0.76 for hue in hues)
+    assert own_colours(["red", "cat"]) == own_colours(["grey", "gray"]) == own_colours("rgb") == []
