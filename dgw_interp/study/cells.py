@@ -110,7 +110,7 @@ def _ranked(cells: Sequence[Cell], table: Table) -> list[Cell]:
     """Means that print alike tie. The last of a row is never called its best or second best."""
     rows: dict[tuple[str, ...], dict[int, float]] = defaultdict(dict)
     for index, cell in enumerate(cells):
-        if cell.mean is not None and cell.selection != "quoted":
+        if cell.mean is not None and cell.selection != "quoted" and METRICS[cell.metric].ranked:
             sign = -1 if METRICS[cell.metric].recorded else 1
             rows[row_of(cell, table)][index] = sign * float(printed(cell.mean, cell.metric))
     ranked = list(cells)

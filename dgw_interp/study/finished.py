@@ -8,6 +8,7 @@ from dgw_interp.analysis.evaluation import evaluate
 from dgw_interp.checkpoint.record import Record
 from dgw_interp.data import Dataset
 from dgw_interp.errors import DGWError
+from dgw_interp.metrics.activity import live_features
 from dgw_interp.study.checkpoints import Status
 from dgw_interp.study.plan import Plan, dataset_of
 from dgw_interp.study.spec import ACCURACIES, METRICS, Point
@@ -61,6 +62,9 @@ class Finished:
         record, recorded = self.records[point], METRICS[metric].recorded
         if recorded and path == own_path(record):
             return record.selected(metric)
+        if metric == "live_features":
+            subject, test = self.subject(point), self.dataset(point).test
+            return live_features(subject.collect(subject.features, test.images)["intrinsic"])
         if (point, path, recorded) not in self._scores:
             subject, test = self.subject(point, path), self.dataset(point).test
             # Both paths are scored on the images that training scored.

@@ -116,6 +116,8 @@ def _notes(table: Table, cells: Sequence[Cell], plan: Plan) -> Iterator[str]:
         yield f"Accuracies rest on as few as {min(limits):,} test images (eval_limit)."
     if any(cell.metric == "ece_pooled" for cell in ours):
         yield "Pooled ECE bins the probabilities of all classes, not only the top one."
+    if any(cell.metric == "live_features" for cell in ours):
+        yield "A live feature is an intrinsic one that varies on more than 1% of the test images."
     if table.quoted:
         yield "Seeds, steps and encoders are those of the measured rows."
         yield f"Quoted from {table.quoted.source}, not measured here. {table.quoted.note}".strip()

@@ -17,6 +17,8 @@ class Metric:
     """A fraction, which tables print as a percentage."""
     recorded: bool = True
     """An accuracy, which training records at every evaluation. Lower is better for the others."""
+    ranked: bool = True
+    """Whether a row's best is marked."""
 
     @property
     def scale(self) -> int:
@@ -39,6 +41,7 @@ METRICS = {
     "ece_pooled": Metric("Pooled ECE", 2, recorded=False),
     "nll": Metric("NLL", 2, rate=False, recorded=False),
     "brier": Metric("Brier score", 3, rate=False, recorded=False),
+    "live_features": Metric("Live features", rate=False, recorded=False, ranked=False),
 }
 ACCURACIES = tuple(name for name, metric in METRICS.items() if metric.recorded)
 PATHS = ("direct", "workspace")

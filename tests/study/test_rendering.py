@@ -37,7 +37,7 @@ seeds = [0, 1]
 [[table]]
 name = "scores"
 caption = '{HOSTILE}'
-metrics = ["accuracy", "nll"]
+metrics = ["accuracy", "nll", "live_features"]
 quoted = {{ source = '{HOSTILE}', accuracy.cmnist-mini-5.dgw = [36.25, 1.8] }}
 
 [[table]]
@@ -126,6 +126,14 @@ def test_cells_hold_what_the_checkpoints_give(out):
     assert ("vanilla", "conflicting_accuracy", "validation", "workspace") not in found
 
 
+def test_live_features_are_counted_in_the_intrinsic_branch(out):
+    images = dataset("cmnist-mini").test.images
+    models = [load(file) for file in files(out, "dgw")]
+    firing = [(m.collect(m.features, images)["intrinsic"] > 0).mean(axis=0) for m in models]
+    cell = cells(out)["dgw", "live_features", "validation", "direct"]
+    assert cell["values"] == [(share > 0.01).sum() for share in firing]
+
+
 def test_each_rule_has_its_own_labelled_row(out):
     lines = (out / "scores.md").read_text(encoding="utf-8").splitlines()
     rows = {row[1]: row[2:] for line in lines[4:-2] for row in [line[2:-2].split(" | ")]}
@@ -189,6 +197,7 @@ def test_spreads_agree_with_scipy(counts):
         ("accuracy", [0.30001, 0.30002, 0.2, 0.1], [1, 1, None, None]),
         ("accuracy", [0.3, 0.2], [1, None]),
         ("accuracy", [0.3], [None]),
+        ("live_features", [3, 9, 5], [None, None, None]),
     ],
 )
 def test_best_and_second_best(metric, means, ranks):
