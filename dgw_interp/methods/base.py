@@ -113,7 +113,7 @@ class Method(nn.Module):
         if pretrained and not self.task.fresh:
             from dgw_interp.nn.zoo import match_pretrained
 
-            match_pretrained(encoder)
+            match_pretrained(encoder, name)
         return encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def make_head(self, branch: str) -> nn.Module:

@@ -81,9 +81,14 @@ def pretrained_statistics(name: str) -> Statistics | None:
     return None
 
 
-def match_pretrained(encoder: nn.Module) -> None:
+def match_pretrained(encoder: nn.Module, name: str) -> None:
     """Make the changes to a model that torchvision makes only when it loads published weights."""
     if isinstance(encoder, torchvision.models.GoogLeNet):
         encoder.aux1 = encoder.aux2 = None
     if isinstance(encoder, torchvision.models.GoogLeNet | torchvision.models.Inception3):
         encoder.transform_input = True
+    if isinstance(encoder, torchvision.models.VisionTransformer):
+        side = torchvision.models.get_model_weights(name)["DEFAULT"].meta["min_size"][0]
+        encoder.image_size, encoder.seq_length = side, (side // encoder.patch_size) ** 2 + 1
+        positions = encoder.class_token.new_zeros(1, encoder.seq_length, encoder.hidden_dim)
+        encoder.encoder.pos_embedding = nn.Parameter(positions)
