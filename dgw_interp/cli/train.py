@@ -47,7 +47,8 @@ def command(
     seed
         Seeds the weights and batches (0).
     encoder
-        mlp, mlp-paper, conv, cells, convnet7, resnet20, or a torchvision, timm or registered name.
+        mlp, mlp-paper, mlp-leaky, conv, cells, convnet7, resnet20, or a torchvision, timm or
+        registered name.
     pretrained
         Start a torchvision or timm encoder from its published weights.
     broadcast

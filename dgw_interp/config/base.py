@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
 
 from dgw_interp.errors import DGWError, unknown
 
+PAPER_MLPS = ("mlp-paper", "mlp-leaky")
 MAX_STEPS = 10**8
 CIFAR_STATISTICS = {"mean": (0.4914, 0.4822, 0.4465), "std": (0.2023, 0.1994, 0.2010)}
 
@@ -98,7 +99,7 @@ class Config:
     def preset(cls, context: Context) -> dict[str, Any]:
         """Defaults for one data set and recipe. Subclasses add to those of their parent."""
         values: dict[str, Any] = {}
-        side = max(context.image_size)
+        side, encoder = max(context.image_size), context.chosen.get("encoder", cls.encoder)
         photographs = {"encoder": "resnet18", "crop": 4, "flip": True, **CIFAR_STATISTICS}
         if context.family == "cifar10c":
             values = {**photographs, "lr": 0.001}
@@ -108,7 +109,7 @@ class Config:
             values = {"encoder": "conv", "lr": 0.003}
         elif context.family == "other":
             values = {**photographs, "lr": 0.0001, "batch_size": 64}
-        elif context.recipe == "fast" or context.chosen.get("encoder", cls.encoder) != cls.encoder:
+        elif context.recipe == "fast" or encoder not in PAPER_MLPS:
             # The paper's rate presumes its MLP, which divides its input by 255 a second time.
             values = {"encoder": "mlp", "lr": 0.003}
         if context.chosen.get("pretrained") is True:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from dgw_interp.config.base import Config, Context, bounded
+from dgw_interp.config.base import PAPER_MLPS, Config, Context, bounded
 from dgw_interp.config.disentangled import TwoBranchConfig
 
 
@@ -27,7 +27,7 @@ class LfFConfig(TwoBranchConfig):
 
 
 _RESTRICTED = {"conv": "conv-local", "cells": "cells-local"} | dict.fromkeys(
-    ("convnet7", "mlp", "mlp-paper"), "convnet1"
+    ("convnet7", "mlp", *PAPER_MLPS), "convnet1"
 )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from dgw_interp.config.base import MAX_STEPS, Config, Context, bounded
+from dgw_interp.config.base import MAX_STEPS, PAPER_MLPS, Config, Context, bounded
 from dgw_interp.errors import DGWError
 
 
@@ -144,4 +144,4 @@ class DGWConfig(LFAConfig):
         if context.family == "cifar10c":
             return values | large | {"slots": 6 if context.ratio == 1 else 5}
         encoder = context.chosen.get("encoder", values["encoder"])
-        return values | ({} if encoder in ("mlp", "mlp-paper", "conv", "cells") else large)
+        return values | ({} if encoder in ("mlp", *PAPER_MLPS, "conv", "cells") else large)

@@ -41,7 +41,7 @@ def _convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Mo
     return _sequence(conv=conv, norm=nn.BatchNorm2d(outputs), relu=nn.ReLU())
 
 
-def _mlp(size: tuple[int, int], scale: float = 1.0) -> nn.Module:
+def _mlp(size: tuple[int, int], scale: float = 1.0, *, leaky: bool = False) -> nn.Module:
     if size[0] * size[1] > MAX_MLP_PIXELS:
         raise DGWError("The MLP takes images of at most 512 x 512. Use --encoder resnet18.")
     first = ScaledLinear(3 * size[0] * size[1], 100)
@@ -52,7 +52,7 @@ def _mlp(size: tuple[int, int], scale: float = 1.0) -> nn.Module:
         linear2=nn.Linear(100, 100),
         relu2=nn.ReLU(),
         linear3=nn.Linear(100, 16),
-        relu3=nn.ReLU(),
+        relu3=nn.LeakyReLU() if leaky else nn.ReLU(),
     )
 
 
@@ -115,6 +115,7 @@ class _PaddedShortcut(nn.Module):
 _ENCODERS: dict[str, EncoderFactory] = {
     "mlp": _mlp,
     "mlp-paper": lambda size: _mlp(size, scale=1 / 255),
+    "mlp-leaky": lambda size: _mlp(size, scale=1 / 255, leaky=True),
     "conv": _conv,
     "conv-local": _conv_local,
     "cells": _cells,

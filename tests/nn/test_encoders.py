@@ -6,7 +6,7 @@ from dgw_interp import Config, DGWError
 from dgw_interp.methods.base import Task
 from dgw_interp.methods.vanilla import Vanilla
 from dgw_interp.nn.encoders import build_encoder, output_shape, stem_and_trunk
-from dgw_interp.nn.zoo import pretrained_statistics
+from dgw_interp.nn.zoo import match_pretrained, pretrained_statistics
 
 
 @pytest.mark.parametrize(
@@ -43,6 +43,19 @@ def test_the_papers_mlp_divides_by_255_again():
     plain.load_state_dict(paper.state_dict())
     images = torch.rand(4, 3, 8, 8)
     torch.testing.assert_close(paper(images), plain(images / 255))
+
+
+def test_the_leaky_mlp_starts_as_the_papers_but_every_feature_learns():
+    def start(name):
+        torch.manual_seed(0)
+        encoder = build_encoder(name, (8, 8))
+        features = encoder(torch.rand(4, 3, 8, 8))
+        features.sum().backward()
+        return features, encoder.linear3.bias.grad
+
+    (paper, paper_gradient), (leaky, leaky_gradient) = start("mlp-paper"), start("mlp-leaky")
+    assert torch.equal(leaky.relu(), paper)
+    assert leaky_gradient.all() and not paper_gradient.all()
 
 
 @pytest.mark.parametrize("name", ["cells", "conv", "resnet18", "resnet20"])
@@ -82,3 +95,14 @@ def test_a_pretrained_googlenet_is_the_same_function_when_reopened(monkeypatch):
     reopened.load_state_dict(trained.state_dict())
     images = torch.rand(2, 3, 32, 32)
     assert torch.equal(reopened.encode(images), trained.encode(images))
+
+
+@pytest.mark.parametrize("name", ["vit_b_32", "vit_h_14"])
+def test_a_pretrained_transformer_reopens_at_its_published_size(monkeypatch, name):
+    monkeypatch.setattr(torchvision.models.WeightsEnum, "get_state_dict", lambda *_, **__: {})
+    monkeypatch.setattr(torchvision.models.VisionTransformer, "load_state_dict", lambda *_: None)
+    with torch.device("meta"):
+        trained, reopened = (build_encoder(name, (224, 224), pretrained=p) for p in (True, False))
+        match_pretrained(reopened, name)
+    assert reopened.image_size == trained.image_size
+    assert [p.shape for p in reopened.parameters()] == [p.shape for p in trained.parameters()]
