@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.markers import MarkerStyle
 
 from dgw_interp.plots import style
 from dgw_interp.plots.keys import keys
@@ -67,11 +68,12 @@ def _points(ax: Axes, scatter: Scatter) -> None:
     points, labels = scatter.points[order], scatter.labels[order]
     colours, markers = np.array(keys(scatter.names)).T
     size = float(np.clip(9000 / len(labels), 2, 25))
-    for marker in dict.fromkeys(markers[labels]):
-        part = markers[labels] == marker
-        x, y = points[part].T
-        dots = ax.scatter(x, y, size, colours[labels[part]], marker=marker, linewidths=0)
-        dots.set_rasterized(len(labels) > 2000)
+    dots = ax.scatter(points[:, 0], points[:, 1], size, colours[labels], linewidths=0)
+    dots.set_rasterized(len(labels) > 2000)
+    if len(set(markers)) > 1:  # One collection, as one a marker would bury them again.
+        styles = map(MarkerStyle, markers)
+        shapes = [each.get_path().transformed(each.get_transform()) for each in styles]
+        dots.set_paths([shapes[label] for label in labels])
     ax.set_aspect("equal", adjustable="datalim")
 
 

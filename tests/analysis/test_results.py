@@ -1,5 +1,6 @@
 """`evaluate`, `calibration` and `embed` on models whose answers are known, and their figures."""
 
+import itertools
 import json
 import sys
 from dataclasses import replace
@@ -98,14 +99,11 @@ def test_each_branch_clusters_by_what_it_reads(embedding):
     ("by", "colours"), [("class", style.PALETTE), ("bias", ("#ff0000", "#0a8f3c", "#0000ff"))]
 )
 def test_each_point_has_its_labels_colour(embedding, by, colours):
-    drawn = {
-        tuple(point): to_hex(colour)
-        for dots in embedding.plot(Figure().subplots(), branch="bias", by=by).collections
-        for point, colour in zip(dots.get_offsets().data, dots.get_facecolors(), strict=True)
-    }
+    (dots,) = embedding.plot(Figure().subplots(), branch="bias", by=by).collections
+    drawn = dict(zip(map(tuple, dots.get_offsets().data), dots.get_facecolors(), strict=True))
     labels = SPLIT.bias if by == "bias" else SPLIT.labels
     for point, label in zip(embedding.points["bias"].astype(float), labels, strict=True):
-        assert drawn[tuple(point)] == colours[label]
+        assert to_hex(drawn[tuple(point)]) == colours[label]
 
 
 def test_the_seed_decides_the_embedding(embedding):
@@ -191,7 +189,10 @@ def test_labels_that_name_colours_are_drawn_in_them():
     handles = ax.get_legend().legend_handles
     assert [handle.get_color() for handle in handles] == wanted
     assert len({handle.get_marker() for handle in handles}) == 3
-    assert {to_hex(dots.get_facecolor()[0]) for dots in ax.collections} == set(wanted)
+    (dots,) = ax.collections
+    looks = list(zip(map(to_hex, dots.get_facecolors()), map(len, dots.get_paths()), strict=True))
+    assert {colour for colour, _ in looks} == set(wanted) and len(set(looks)) == 3
+    assert len(list(itertools.groupby(looks))) > 3, "one label is drawn over the others"
 
 
 def test_colour_names_stay_apart_and_visible():
