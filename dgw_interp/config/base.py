@@ -151,6 +151,13 @@ class Config:
         """Plain values."""
         return asdict(self)
 
+    def changes_from(self, earlier: "Config") -> dict[str, tuple[Any, Any]]:
+        """The old and new value of each setting that makes this another run than `earlier`."""
+        old, new = earlier.to_dict(), self.to_dict()
+        if all(each.decay == 1 == each.rate_factor(each.steps) for each in (earlier, self)):
+            del old["decay_every"], new["decay_every"]
+        return {k: (old.get(k), new.get(k)) for k in old | new if old.get(k) != new.get(k)}
+
 
 def _checked(name: str, value: Any, kind: Any) -> Any:
     """`value` as the type `kind`, or an error that says what the setting takes."""

@@ -32,10 +32,9 @@ class Run:
 
     def differences(self, record: Record) -> dict[str, str]:
         """How `record` differs from this run, in words, by setting."""
-        old, new = record.config.to_dict(), self.config.to_dict()
         found = {"data": "the data has changed"} if record.fingerprint != self.fingerprint else {}
-        changed = (key for key in new | old if old.get(key) != new.get(key))
-        return found | {key: f"{key} {old.get(key)} -> {new.get(key)}" for key in changed}
+        changes = self.config.changes_from(record.config).items()
+        return found | {key: f"{key} {old} -> {new}" for key, (old, new) in changes}
 
     def is_done_in(self, record: Record) -> bool:
         """Whether `record` is this very run, trained to its end."""

@@ -80,12 +80,12 @@ def find_state(out: Path, wanted: Record) -> tuple[Record, dict[str, Tensor], di
 
 def _continued(saved: Record, wanted: Record, out: Path) -> Record:
     """`saved` with the wanted length, if it is otherwise the same run."""
-    old, new = saved.config.to_dict(), wanted.config.to_dict()
-    longer = new["steps"] != old["steps"] and new["steps"] >= saved.trained_steps
+    steps = wanted.config.steps
+    longer = steps != saved.config.steps and steps >= saved.trained_steps
     changes = [
-        f"{key} was {old.get(key)} and is now {new.get(key)}"
-        for key in old | new
-        if old.get(key) != new.get(key) and not (longer and key in _SCHEDULE)
+        f"{key} was {old} and is now {new}"
+        for key, (old, new) in wanted.config.changes_from(saved.config).items()
+        if not (longer and key in _SCHEDULE)
     ]
     if saved.fingerprint != wanted.fingerprint:
         changes.insert(0, f"the data was {saved.data.name} with another fingerprint")
@@ -95,11 +95,11 @@ def _continued(saved: Record, wanted: Record, out: Path) -> Record:
             "Repeat the original settings, or start again with --force in place of --resume."
         )
     if longer:
-        _log.info("Training to step %d on the schedule that the run began with.", new["steps"])
+        _log.info("Training to step %d on the schedule that the run began with.", steps)
     # The same images may have moved, and the checkpoint should find them where they are now.
     return replace(
         saved,
-        config=replace(saved.config, steps=new["steps"]),
+        config=replace(saved.config, steps=steps),
         data=wanted.data,
         class_names=wanted.class_names,
         bias_names=wanted.bias_names,

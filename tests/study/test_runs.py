@@ -5,7 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from filelock import FileLock
+from safetensors.torch import load_file
 from studies import SETTINGS, cells
 
 from dgw_interp.checkpoint.store import read_record
@@ -92,6 +94,18 @@ def test_more_steps_continue_only_on_the_same_schedule(study):
     shutil.rmtree("out")
     assert len(study(longer).steps) == 30
     assert FILE.read_bytes() == continued
+
+
+def test_a_rate_that_never_falls_has_no_schedule_to_change(study):
+    flat = STUDY.replace("decay_every = 10", "decay = 1")
+    study(flat)
+    longer = flat.replace("steps = 20", "steps = 30")
+    assert study(longer).steps == list(range(21, 31))
+    assert not study(longer).steps
+    lengthened = load_file(FILE)
+    shutil.rmtree("out")
+    assert len(study(longer).steps) == 30
+    torch.testing.assert_close(load_file(FILE), lengthened, rtol=0, atol=0)
 
 
 def test_a_damaged_checkpoint_is_mended_from_its_state_or_kept_aside(study):
