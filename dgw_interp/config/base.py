@@ -100,6 +100,7 @@ class Config:
         """Defaults for one data set and recipe. Subclasses add to those of their parent."""
         values: dict[str, Any] = {}
         side, encoder = max(context.image_size), context.chosen.get("encoder", cls.encoder)
+        usual = PAPER_MLPS if cls.encoder in PAPER_MLPS else (cls.encoder,)
         photographs = {"encoder": "resnet18", "crop": 4, "flip": True, **CIFAR_STATISTICS}
         if context.family == "cifar10c":
             values = {**photographs, "lr": 0.001}
@@ -109,7 +110,7 @@ class Config:
             values = {"encoder": "conv", "lr": 0.003}
         elif context.family == "other":
             values = {**photographs, "lr": 0.0001, "batch_size": 64}
-        elif context.recipe == "fast" or encoder not in PAPER_MLPS:
+        elif context.recipe == "fast" or encoder not in usual:
             # The paper's rate presumes its MLP, which divides its input by 255 a second time.
             values = {"encoder": "mlp", "lr": 0.003}
         if context.chosen.get("pretrained") is True:

@@ -1,3 +1,5 @@
+from dataclasses import dataclass
+
 import pytest
 from tiny import tiny_config
 
@@ -82,3 +84,13 @@ def test_assignments():
 def test_toml_however_it_was_saved(tmp_path, encoding):
     (tmp_path / "c.toml").write_bytes('encoder = "grün"\r\nlr = 0.1\r\n'.encode(encoding))
     assert read_toml(tmp_path / "c.toml") == {"encoder": "grün", "lr": 0.1}
+
+
+def test_the_papers_rate_goes_with_its_mlp_or_a_methods_own_encoder():
+    @dataclass(frozen=True, kw_only=True)
+    class Mine(Config):
+        encoder: str = "cells"
+
+    rates = [preset(Config, "cmnist", encoder=e).lr for e in ("mlp-paper", "mlp-leaky", "cells")]
+    assert rates == [0.01, 0.01, 0.003]
+    assert (preset(Mine, "cmnist").encoder, preset(Mine, "cmnist").lr) == ("cells", 0.01)
