@@ -16,14 +16,14 @@ def generalised(logits, labels):
 
 
 class TextbookLFA(nn.Module):
-    def __init__(self, inputs, labels, *, swap_start=10_000, decay_every=10_000):
+    def __init__(self, inputs, labels, *, swap_start, decay_every):
         super().__init__()
-        self.labels, self.classes, self.swap_start = labels, int(labels.max()) + 1, swap_start
+        self.labels, self.swap_start, classes = labels, swap_start, int(labels.max()) + 1
         self.encode_i, self.encode_b = mlp(inputs), mlp(inputs)
-        self.head_i, self.head_b = nn.Linear(32, self.classes), nn.Linear(32, self.classes)
+        self.head_i, self.head_b = nn.Linear(32, classes), nn.Linear(32, classes)
         self.register_buffer("running", torch.zeros(2, len(labels)))
         self.seen = torch.zeros(len(labels), dtype=torch.bool)
-        self.members = [(labels == c).nonzero()[:, 0] for c in range(self.classes)]
+        self.members = [(labels == c).nonzero()[:, 0] for c in range(classes)]
         self.adam = torch.optim.Adam(self.parameters(), lr=0.01)
         self.schedule = torch.optim.lr_scheduler.StepLR(self.adam, decay_every, 0.5)
 

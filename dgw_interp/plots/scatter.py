@@ -70,7 +70,7 @@ def _points(ax: Axes, scatter: Scatter) -> None:
     size = float(np.clip(9000 / len(labels), 2, 25))
     dots = ax.scatter(points[:, 0], points[:, 1], size, colours[labels], linewidths=0)
     dots.set_rasterized(len(labels) > 2000)
-    if len(set(markers)) > 1:  # One collection, as one a marker would bury them again.
+    if len(set(markers)) > 1:  # A scatter for each marker would undo the shuffle.
         styles = map(MarkerStyle, markers)
         shapes = [each.get_path().transformed(each.get_transform()) for each in styles]
         dots.set_paths([shapes[label] for label in labels])

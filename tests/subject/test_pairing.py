@@ -77,7 +77,7 @@ def test_a_lone_split_keeps_its_pairs_and_is_told_the_remedy(model, skewed):
 
 def test_another_attribute_keeps_its_own_pairs(model, skewed):
     other = dgw.dataset(skewed(column="room"), bias_column="room")
-    with pytest.warns(DGWWarning, match="name its column|fingerprint"):
+    with pytest.warns(DGWWarning, match="name its column"):
         result = dgw.evaluate(model, other)
     assert result.counts["conflicting_accuracy"] == other.test.conflicting.sum()
     with warnings.catch_warnings():
