@@ -4,6 +4,9 @@ import difflib
 import warnings
 from collections.abc import Iterable
 
+RUN_NOTES = "dgw_interp.run"
+"""The logger for what a study must tell its user about one of its runs."""
+
 
 class DGWError(ValueError):
     """Input that cannot be used. The message names the cause and the remedy."""

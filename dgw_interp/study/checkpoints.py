@@ -10,7 +10,7 @@ from dgw_interp.checkpoint.record import Record
 from dgw_interp.checkpoint.store import read_record, state_path
 from dgw_interp.config.base import Config
 from dgw_interp.config.data import DataRecipe
-from dgw_interp.errors import DGWError
+from dgw_interp.errors import RUN_NOTES, DGWError
 from dgw_interp.training.saving import sole_writer
 
 ASIDE = "set-aside"
@@ -111,7 +111,7 @@ def make_room(run: Run) -> Status:
             if run.path.exists() or state_path(run.path).exists():
                 aside = run.path.parent / ASIDE / f"{run.name}.{secrets.token_hex(4)}.safetensors"
                 _move(run.path, aside)
-                logging.getLogger("dgw_interp").info("Set the earlier run aside as %s.", aside)
+                logging.getLogger(RUN_NOTES).info("Set the earlier run aside as %s.", aside)
             if found.path:
                 _move(found.path, run.path)
         except OSError as error:

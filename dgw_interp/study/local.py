@@ -17,7 +17,7 @@ import torch
 
 from dgw_interp.checkpoint.record import Record
 from dgw_interp.devices import pick_device
-from dgw_interp.errors import DGWError, warn
+from dgw_interp.errors import RUN_NOTES, DGWError, warn
 from dgw_interp.study.task import Outcome, Progress, Task
 from dgw_interp.training.process import keep_freed_memory
 
@@ -71,7 +71,7 @@ def _work(pipe: Connection, lifeline: Connection, device: str, threads: int) -> 
 
     class Notes(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            if record.module in ("checkpoints", "selection"):
+            if record.name == RUN_NOTES:
                 tell("note", record.getMessage())
 
     _log.addHandler(Notes())

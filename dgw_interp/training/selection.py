@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from dgw_interp.data.split import Split
+from dgw_interp.errors import RUN_NOTES
 from dgw_interp.methods.base import Method
 from dgw_interp.metrics.accuracy import group_accuracies
 from dgw_interp.training.batches import as_tensor, to_pixels
@@ -37,7 +38,7 @@ def usable_rule(asked: str, validation: Split) -> str:
     if asked != "validation" or (conflicting is not None and conflicting.any()):
         return asked
     lack = "bias labels" if conflicting is None else "conflicting images"
-    logging.getLogger("dgw_interp").info(
+    logging.getLogger(RUN_NOTES).info(
         "The validation data has no %s, so the last step's weights will be kept.", lack
     )
     return "last"
