@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.functional import avg_pool2d, interpolate
 
 from dgw_interp.data import dataset
-from dgw_interp.data.painting import PALETTE
+from dgw_interp.data.planting.painting import PALETTE
 from dgw_interp.subject.base import Branch, Subject
 
 

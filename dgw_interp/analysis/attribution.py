@@ -21,7 +21,7 @@ from dgw_interp.errors import DGWError, unknown
 from dgw_interp.files import plain
 from dgw_interp.metrics.maps import pool
 from dgw_interp.subject.base import Subject
-from dgw_interp.subject.fit import checked_logits
+from dgw_interp.subject.compatibility import checked_logits
 from dgw_interp.subject.wrapped import Model, as_subject
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from torch.utils import data as torch_data
 from dgw_interp.data import Dataset, Split
 from dgw_interp.errors import DGWError
 from dgw_interp.subject.base import Subject
-from dgw_interp.subject.fit import check_size, fit
+from dgw_interp.subject.compatibility import check_size, fit
 
 
 @dataclass(frozen=True)

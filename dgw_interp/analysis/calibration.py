@@ -22,7 +22,7 @@ from dgw_interp.metrics.calibration import (
 )
 from dgw_interp.metrics.probabilities import Predictions
 from dgw_interp.subject.base import Subject
-from dgw_interp.subject.fit import checked_logits
+from dgw_interp.subject.compatibility import checked_logits
 from dgw_interp.subject.wrapped import Model, as_subject
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from dgw_interp.analysis.result import Origin, Result
 from dgw_interp.errors import warn
 from dgw_interp.files import plain
 from dgw_interp.metrics.accuracy import group_accuracies, group_table, wilson_interval
-from dgw_interp.subject.fit import checked_logits
+from dgw_interp.subject.compatibility import checked_logits
 from dgw_interp.subject.wrapped import Model, as_subject
 
 if TYPE_CHECKING:

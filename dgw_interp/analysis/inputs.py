@@ -9,7 +9,7 @@ import numpy as np
 from dgw_interp.data import Dataset, Split, as_split
 from dgw_interp.errors import DGWError, warn
 from dgw_interp.subject.base import Subject
-from dgw_interp.subject.fit import fit
+from dgw_interp.subject.compatibility import fit
 
 
 def split_for(

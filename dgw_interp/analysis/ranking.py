@@ -19,7 +19,7 @@ from dgw_interp.errors import DGWError
 from dgw_interp.metrics.retrieval import retrieval_scores
 from dgw_interp.nn.losses import RelativeDifficulty
 from dgw_interp.subject.base import Subject
-from dgw_interp.subject.fit import checked_logits, fit
+from dgw_interp.subject.compatibility import checked_logits, fit
 from dgw_interp.subject.wrapped import Model, as_subject
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from dgw_interp.errors import DGWError, warn
 from dgw_interp.metrics import reliance
 from dgw_interp.metrics.reliance import Estimate
 from dgw_interp.subject.base import Subject
-from dgw_interp.subject.fit import checked_logits
+from dgw_interp.subject.compatibility import checked_logits
 
 THRESHOLD = 0.05
 """The gap or pull that counts as using the shortcut."""

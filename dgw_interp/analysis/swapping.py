@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from dgw_interp.analysis.decoding import BATCH_SIZE, Decoder, Features, train_decoder
 from dgw_interp.analysis.examples import one_of_each
 from dgw_interp.analysis.inputs import checked_seed, split_for
 from dgw_interp.analysis.result import Origin, Result
+from dgw_interp.analysis.swap_decoder import BATCH_SIZE, Decoder, Features, train_decoder
 from dgw_interp.data import Dataset, Split
-from dgw_interp.data.arrays import UNLABELLED
+from dgw_interp.data.formats.arrays import UNLABELLED
 from dgw_interp.errors import DGWError, unknown
 from dgw_interp.files import plain
 from dgw_interp.metrics.colour import chroma, nearest_colour

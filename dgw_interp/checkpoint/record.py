@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from dgw_interp._version import __version__
 from dgw_interp.config.base import Config
-from dgw_interp.config.data import MAX_IMAGE_SIZE, DataRecipe
+from dgw_interp.config.data import MAX_IMAGE_SIZE, DataSpec
 from dgw_interp.errors import DGWError
 from dgw_interp.files import plain
 from dgw_interp.methods.base import Task
@@ -21,7 +21,7 @@ class Record:
     """Everything in a checkpoint but the tensors."""
 
     config: Config
-    data: DataRecipe
+    data: DataSpec
     fingerprint: str
     """Of the training data; empty for imported weights, whose data we never saw."""
     class_names: tuple[str, ...]
@@ -91,7 +91,7 @@ class Record:
         values |= {key: tuple(value) for key, value in values.items() if isinstance(value, list)}
         config = values["config"]
         values["config"] = method_type(config["method"], config).config_type.from_dict(config)
-        values["data"] = DataRecipe.from_dict(values["data"])
+        values["data"] = DataSpec.from_dict(values["data"])
         return cls(**values)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 from dgw_interp.cli.data_options import DataOptions
-from dgw_interp.config.data import DataRecipe
+from dgw_interp.config.data import DataSpec
 from dgw_interp.errors import DGWError, warn
 from dgw_interp.files import safe_name
 
@@ -73,11 +73,11 @@ def open_cases(options: AnalysisOptions, *, same_data: bool = False) -> list[Cas
     """
     _check(options)
     from dgw_interp.data import load_dataset
-    from dgw_interp.subject.fit import fit
+    from dgw_interp.subject.compatibility import fit
 
     subjects = _subjects(options)
     recipes = [subject.record.data if subject.record else None for subject in subjects]
-    loaded: dict[DataRecipe, tuple[Dataset, Split]] = {}
+    loaded: dict[DataSpec, tuple[Dataset, Split]] = {}
     cases = []
     for subject, own in zip(subjects, recipes, strict=True):
         recipe = options.data.recipe(recipes[0] if same_data else own or recipes[0]).resolved()

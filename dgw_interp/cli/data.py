@@ -50,7 +50,7 @@ def export(*, data: DataOptions = _NO_OPTIONS, out: Path) -> Reply:
     Args:
         out: The set's folder, which --data can then name. Several ratios can share one.
     """
-    from dgw_interp.data import export
+    from dgw_interp.data.formats import export
 
     dataset = data.load()
     results = _described(dataset)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from cyclopts import Parameter
 
-from dgw_interp.config.data import COLUMNS, DataRecipe
+from dgw_interp.config.data import COLUMNS, DataSpec
 from dgw_interp.errors import DGWError
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class DataOptions:
     skip_bad: bool | None = None
     """Leave out unreadable images and incomplete rows, which are otherwise refused."""
 
-    def recipe(self, default: DataRecipe | None = None) -> DataRecipe:
+    def recipe(self, default: DataSpec | None = None) -> DataSpec:
         """The flags laid over `default`, which is a checkpoint's recipe.
 
         When --data names another source, the default's choices describe other data. Only where
@@ -75,7 +75,7 @@ class DataOptions:
             )
         inherited: dict[str, Any] = default.to_dict() if default else {}
         if default and self.data is not None:
-            new = DataRecipe(source=self.data)
+            new = DataSpec(source=self.data)
             if _has_moved(default, new):
                 note = "%s is gone, so %s is read with the options that it was read with."
                 logging.getLogger("dgw_interp").info(note, default.source, new.source)
@@ -86,9 +86,9 @@ class DataOptions:
                 if new.is_path and default.is_path:
                     kept += ["image_size", *(COLUMNS if Path(new.source).is_file() else ())]
                 inherited = {name: inherited[name] for name in kept if name in inherited}
-        return DataRecipe.from_dict(inherited | given)
+        return DataSpec.from_dict(inherited | given)
 
-    def load(self, default: DataRecipe | None = None) -> "Dataset":
+    def load(self, default: DataSpec | None = None) -> "Dataset":
         """The data set that the flags and `default` describe."""
         recipe = self.recipe(default)
         from dgw_interp.data import load_dataset
@@ -96,7 +96,7 @@ class DataOptions:
         return load_dataset(recipe)
 
 
-def _has_moved(old: DataRecipe, new: DataRecipe) -> bool:
+def _has_moved(old: DataSpec, new: DataSpec) -> bool:
     """Whether `new` has the name of a folder or table that is no longer where `old` says."""
     same_name = old.is_path and new.is_path and Path(old.source).name == Path(new.source).name
     return same_name and old.source != new.source and not os.path.exists(old.source)  # noqa: PTH110

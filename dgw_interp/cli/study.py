@@ -16,10 +16,10 @@ from dgw_interp.cli.reply import Reply, console, percent, table, text
 from dgw_interp.errors import DGWError, warn
 
 if TYPE_CHECKING:
-    from dgw_interp.study.conduct import Statuses, Where
-    from dgw_interp.study.plan import Plan
     from dgw_interp.study.render import Rendered
-    from dgw_interp.study.spec import Point
+    from dgw_interp.study.run.plan import Plan
+    from dgw_interp.study.run.runner import Statuses, Where
+    from dgw_interp.study.spec.model import Point
 
 _SEVERAL = Parameter(consume_multiple=True, show_default=False)
 _QUIET_SECONDS = 60
@@ -71,7 +71,7 @@ def command(
         Where the named sets' files are. Also read from DGW_INTERP_DATA.
     """
     from dgw_interp.study.folder import read_manifest
-    from dgw_interp.study.reader import read_study
+    from dgw_interp.study.spec.reader import read_study
 
     study = read_study(file.expanduser())
     out = (out or Path("dgw-out", study.name)).expanduser()
@@ -90,15 +90,15 @@ def command(
         raise DGWError(f"--limit must be at least 10, not {limit}.")
     read_manifest(out)
 
-    from dgw_interp.study import conduct
-    from dgw_interp.study.board import require_tensorboard
     from dgw_interp.study.finished import Finished
-    from dgw_interp.study.local import worker_devices
-    from dgw_interp.study.plan import make_plan
     from dgw_interp.study.render import render
-    from dgw_interp.study.slurm import require_slurm
+    from dgw_interp.study.run import runner
+    from dgw_interp.study.run.local import worker_devices
+    from dgw_interp.study.run.plan import make_plan
+    from dgw_interp.study.run.slurm import require_slurm
+    from dgw_interp.study.run.tensorboard import require_tensorboard
 
-    outputs, points = conduct.choose(study, only)
+    outputs, points = runner.choose(study, only)
     training = not (dry_run or render_only)
     # A login node need not have the device that the jobs will get.
     here = worker_devices(() if slurm else device, workers)
@@ -107,16 +107,16 @@ def command(
     if tensorboard:
         require_tensorboard()
     plan = make_plan(study, points, runs, data_root)
-    statuses = conduct.survey(plan)
+    statuses = runner.survey(plan)
     if dry_run:
-        seconds = conduct.estimates(plan, statuses, here[0])
+        seconds = runner.estimates(plan, statuses, here[0])
         return _listing(plan, statuses, seconds, here[0])
     boards = runs / "tensorboard" if tensorboard else None
     if training:
         devices = (device or ("auto",)) if slurm else here
-        _train(plan, statuses, conduct.Where(devices=devices, slurm=slurm, boards=boards))
+        _train(plan, statuses, runner.Where(devices=devices, slurm=slurm, boards=boards))
     if boards:
-        conduct.write_boards(plan, statuses, boards)
+        runner.write_boards(plan, statuses, boards)
     finished = Finished(plan, statuses, here[0])
     rendered = render(finished, outputs, out, limit)
     results = [finished.describe(p) | {"detail": statuses[p].detail} for p in plan.points]
@@ -127,7 +127,7 @@ def command(
 
 def _train(plan: "Plan", statuses: "Statuses", where: "Where") -> None:
     """Train, with a bar for each run in a terminal, and otherwise a line a minute."""
-    from dgw_interp.study.conduct import train_missing
+    from dgw_interp.study.run.runner import train_missing
 
     out = console(stderr=True)
     totals = {r.name: r.config.steps for p, r in plan.runs.items() if statuses[p].state != "done"}
@@ -210,7 +210,7 @@ def _duration(seconds: float) -> str:
 
 
 def _summary(plan: "Plan", statuses: "Statuses", rendered: "Rendered") -> list[RenderableType]:
-    from dgw_interp.data.progress import some
+    from dgw_interp.data.io.progress import some
 
     shown: list[RenderableType] = []
     for sheet in rendered.sheets:

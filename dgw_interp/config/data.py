@@ -54,7 +54,7 @@ def flag(name: str) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataRecipe:
+class DataSpec:
     """How to find or make a data set. A checkpoint stores it."""
 
     source: str

@@ -5,17 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from dgw_interp.config.data import DataRecipe
-from dgw_interp.data import cache, labelling
-from dgw_interp.data.images import resize
-from dgw_interp.data.planting import plant
-from dgw_interp.data.progress import note
+from dgw_interp.config.data import DataSpec
+from dgw_interp.data import labelling
+from dgw_interp.data.io import cache
+from dgw_interp.data.io.images import resize
+from dgw_interp.data.io.progress import note
+from dgw_interp.data.planting.plant import plant
 from dgw_interp.data.sets import SPLITS, Dataset, fingerprint
 from dgw_interp.data.split import Split
 from dgw_interp.errors import DGWError
 
 
-def assemble(given: Mapping[str, Split], recipe: DataRecipe, family: str) -> Dataset:
+def assemble(given: Mapping[str, Split], recipe: DataSpec, family: str) -> Dataset:
     """Check the splits, draw those that are missing, plant the bias and resize."""
     source = recipe.source
     splits = _with_shared_names(given)
@@ -56,7 +57,7 @@ def _with_shared_names(splits: Mapping[str, Split]) -> dict[str, Split]:
     return out
 
 
-def _three_splits(splits: dict[str, Split], recipe: DataRecipe) -> dict[str, Split]:
+def _three_splits(splits: dict[str, Split], recipe: DataSpec) -> dict[str, Split]:
     """Only training images are ever divided, so the other splits are marked, not indexed."""
     train = splits["train"]
     marks = {part: np.array([-1]) for part in splits} | {"train": np.arange(len(train))}

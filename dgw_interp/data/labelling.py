@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from dgw_interp.data import limits
 from dgw_interp.data.draws import Draws
-from dgw_interp.data.progress import note, some
+from dgw_interp.data.io import limits
+from dgw_interp.data.io.progress import note, some
 from dgw_interp.data.sets import SPLITS
 from dgw_interp.data.split import Labels, Split
 from dgw_interp.errors import DGWError, warn

@@ -4,9 +4,9 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from dgw_interp.config.data import IN_MEMORY, DataRecipe
-from dgw_interp.data.arrays import to_split
+from dgw_interp.config.data import IN_MEMORY, DataSpec
 from dgw_interp.data.assembly import assemble
+from dgw_interp.data.formats.arrays import to_split
 from dgw_interp.data.sets import Dataset
 from dgw_interp.data.sources import read_source
 from dgw_interp.errors import DGWError
@@ -22,13 +22,13 @@ def dataset(
     """Load a named set, a folder or a label table.
 
     `conflict` is a percentage, `root` says where a named set's files are, and `options` are the
-    other fields of `DataRecipe`, such as `seed`, `plant`, `clutter` and `image_size`.
+    other fields of `DataSpec`, such as `seed`, `plant`, `clutter` and `image_size`.
     """
     values = {"source": source, "conflict": conflict, "root": root, **options}
-    return load_dataset(DataRecipe.from_dict(values))
+    return load_dataset(DataSpec.from_dict(values))
 
 
-def load_dataset(recipe: DataRecipe, root: str | os.PathLike[str] | None = None) -> Dataset:
+def load_dataset(recipe: DataSpec, root: str | os.PathLike[str] | None = None) -> Dataset:
     """The data set of a recipe. `root` says where a named set's files are."""
     found = read_source((replace(recipe, root=os.fspath(root)) if root else recipe).resolved())
     if not found.has_ratio:
@@ -41,14 +41,14 @@ def make_dataset(train: Any, validation: Any = None, test: Any = None, **options
 
     Splits that are left out are drawn from `train`. `options` are those of `dataset`.
     """
-    recipe = DataRecipe.from_dict({**options, "source": IN_MEMORY}).resolved()
+    recipe = DataSpec.from_dict({**options, "source": IN_MEMORY}).resolved()
     _check_conflict(recipe)
     given = {"train": train, "validation": validation, "test": test}
     splits = {part: to_split(data) for part, data in given.items() if data is not None}
     return assemble(splits, recipe, "other")
 
 
-def _check_conflict(recipe: DataRecipe) -> None:
+def _check_conflict(recipe: DataSpec) -> None:
     if recipe.conflict is not None and not recipe.planted:
         raise DGWError(
             f"--conflict sets the ratio of a planted bias, and {recipe.source} has none. "

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dgw_interp.config.data import DataRecipe
-from dgw_interp.data.cache import digest
+from dgw_interp.config.data import DataSpec
+from dgw_interp.data.io.cache import digest
 from dgw_interp.data.split import Split
 from dgw_interp.errors import unknown
 
@@ -26,7 +26,7 @@ class Dataset:
     train: Split
     validation: Split
     test: Split
-    recipe: DataRecipe
+    recipe: DataSpec
     """What loads this set again, with defaults filled in."""
     fingerprint: str
     """A hash of the pixels, labels and bias labels of the three splits, in order."""

@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dgw_interp.config.data import COLUMNS, IN_MEMORY, NAMED, DataRecipe, flag
-from dgw_interp.data import cifar, folders, idx, lff, listing, mnist, release, tables
-from dgw_interp.data.progress import note
+from dgw_interp.config.data import COLUMNS, IN_MEMORY, NAMED, DataSpec, flag
+from dgw_interp.data.formats import cifar, folders, idx, lff, listing, mnist, release, tables
+from dgw_interp.data.io.progress import note
 from dgw_interp.data.split import Split
 from dgw_interp.errors import DGWError, unknown
 
@@ -16,13 +16,13 @@ class Found:
     """The splits that a source has, before any bias is planted."""
 
     splits: dict[str, Split]
-    recipe: DataRecipe
+    recipe: DataSpec
     """With whatever reading decided: the ratio of a released folder, the size of its images."""
     family: str = "other"
     has_ratio: bool = False
 
 
-def read_source(recipe: DataRecipe) -> Found:
+def read_source(recipe: DataSpec) -> Found:
     """Read a named set, a folder or a table."""
     if recipe.source == IN_MEMORY:
         raise DGWError(
@@ -38,7 +38,7 @@ def read_source(recipe: DataRecipe) -> Found:
         ) from error
 
 
-def _read_named(recipe: DataRecipe) -> Found:
+def _read_named(recipe: DataSpec) -> Found:
     if recipe.base == "mnist-mini":
         return Found(mnist.read_embedded(), recipe, "cmnist")
     hints = dict.fromkeys(filter(None, (recipe.root, os.environ.get("DGW_INTERP_DATA"))))
@@ -71,7 +71,7 @@ def _released(name: str, roots: list[Path]) -> Path | None:
     return next(filter(release.ratios, candidates), None)
 
 
-def _read_release(folder: Path, recipe: DataRecipe, family: str | None = None) -> Found:
+def _read_release(folder: Path, recipe: DataSpec, family: str | None = None) -> Found:
     listed = release.list_release(folder, recipe.conflict)
     family = family or listed.family
     size = recipe.image_size or (release.BFFHQ_SIZE if family == "bffhq" else None)
@@ -79,12 +79,12 @@ def _read_release(folder: Path, recipe: DataRecipe, family: str | None = None) -
     return replace(found, family=family, has_ratio=True)
 
 
-def _decode(listed: listing.Listing, recipe: DataRecipe) -> Found:
+def _decode(listed: listing.Listing, recipe: DataSpec) -> Found:
     decoded = listing.decode(listed, recipe)
     return Found(decoded.splits, replace(recipe, image_size=decoded.image_size))
 
 
-def _read_path(path: Path, recipe: DataRecipe) -> Found:
+def _read_path(path: Path, recipe: DataSpec) -> Found:
     if not path.exists():
         names = f" {unknown('data set', path.name, NAMED)}" if path.parent == Path.cwd() else ""
         raise DGWError(f"{path} does not exist.{names} Pass --data with a set, folder or table.")

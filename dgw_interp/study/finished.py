@@ -9,9 +9,9 @@ from dgw_interp.checkpoint.record import Record
 from dgw_interp.data import Dataset
 from dgw_interp.errors import DGWError
 from dgw_interp.metrics.activity import live_features
-from dgw_interp.study.checkpoints import Status
-from dgw_interp.study.plan import Plan, dataset_of
-from dgw_interp.study.spec import ACCURACIES, METRICS, Point
+from dgw_interp.study.run.plan import Plan, dataset_of
+from dgw_interp.study.run.status import Status
+from dgw_interp.study.spec.model import ACCURACIES, METRICS, Point
 from dgw_interp.subject.base import Subject
 from dgw_interp.subject.trained import load
 

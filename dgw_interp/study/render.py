@@ -10,14 +10,14 @@ from typing import Any
 
 from dgw_interp.errors import DGWError, warn
 from dgw_interp.files import to_json, write
-from dgw_interp.study import formats
-from dgw_interp.study.cells import cells_of
-from dgw_interp.study.figures import picture
+from dgw_interp.study.figures.pictures import picture
 from dgw_interp.study.finished import Finished
 from dgw_interp.study.folder import Entry, read_manifest, sole_renderer, write_manifest
-from dgw_interp.study.outputs import panels
-from dgw_interp.study.sheet import Sheet, sheet_of
-from dgw_interp.study.spec import Figure, Output, Point, Table
+from dgw_interp.study.spec.model import Figure, Output, Point, Table
+from dgw_interp.study.spec.outputs import panels
+from dgw_interp.study.tables import formats
+from dgw_interp.study.tables.cells import cells_of
+from dgw_interp.study.tables.layout import Sheet, sheet_of
 
 
 @dataclass

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from dgw_interp.data import dataset
-from dgw_interp.data.corruptions import KINDS, corrupt
 from dgw_interp.data.draws import Noise
+from dgw_interp.data.planting.corruptions import KINDS, corrupt
 from dgw_interp.plots import style
 from dgw_interp.plots.contact_sheet import contact_sheet
 

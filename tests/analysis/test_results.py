@@ -21,7 +21,7 @@ from dgw_interp.analysis.calibration import CalibrationPanels, calibration
 from dgw_interp.analysis.cka import cka
 from dgw_interp.analysis.embedding import EmbeddingPanels, embed
 from dgw_interp.analysis.evaluation import evaluate
-from dgw_interp.data import painting
+from dgw_interp.data.planting import painting
 from dgw_interp.errors import DGWError, DGWWarning
 from dgw_interp.plots import style
 from dgw_interp.plots.keys import own_colours

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from matplotlib.figure import Figure
 from toy_models import TwoBranches, noise, seeded, stripes
 
-from dgw_interp.analysis import decoding
+from dgw_interp.analysis import swap_decoder
 from dgw_interp.analysis.swapping import swap
-from dgw_interp.data.painting import PALETTE, colour_strokes
+from dgw_interp.data.planting.painting import PALETTE, colour_strokes
 from dgw_interp.errors import DGWError
 from dgw_interp.metrics.colour import chroma, nearest_colour
 from dgw_interp.nn.decoders import ConvDecoder, least_squares, mlp_decoder
@@ -138,7 +138,7 @@ def test_the_adversarial_loss_is_least_squares_and_moves_the_decoder(monkeypatch
     split = bars().sample(4)
     grids = []
     for weight in (0, 1):
-        monkeypatch.setattr(decoding, "ADVERSARIAL_WEIGHT", weight)
+        monkeypatch.setattr(swap_decoder, "ADVERSARIAL_WEIGHT", weight)
         grids.append(swap(Known(), split, decoder="conv", steps=1).grid)
     assert not np.array_equal(*grids)
 

@@ -10,7 +10,7 @@ import pytest
 from image_files import rows, save, write_idx, write_table
 from matplotlib.figure import Figure
 
-from dgw_interp.data import cache, limits
+from dgw_interp.data.io import cache, limits
 from dgw_interp.plots.contact_sheet import contact_sheet
 
 

@@ -5,7 +5,8 @@ import pytest
 from image_files import COUNTS, GROUPS, counts, pixels, rows, save, write_idx, write_table
 from PIL import Image
 
-from dgw_interp.data import cache, dataset, decoding, images, load_dataset
+from dgw_interp.data import dataset, load_dataset
+from dgw_interp.data.io import cache, image_files, images
 from dgw_interp.errors import DGWError, DGWWarning
 
 
@@ -130,12 +131,14 @@ def test_the_cache_is_mapped_and_notices_changes(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("processes_from", [1, 10_000])
 def test_parallel_decoding_keeps_the_order(tmp_path, monkeypatch, processes_from):
-    monkeypatch.setattr(decoding, "PROCESSES_FROM", processes_from)
-    monkeypatch.setattr(decoding, "_WORKERS", 2)
+    monkeypatch.setattr(image_files, "PROCESSES_FROM", processes_from)
+    monkeypatch.setattr(image_files, "_WORKERS", 2)
     paths = [save(tmp_path / f"{number}.png", number) for number in range(7)] * 80
     paths[300] = tmp_path / "broken.png"
     paths[300].write_text("not an image")
-    read, faults, _ = decoding.decode([decoding.find_file(str(p)) for p in paths], (8, 8), "slot")
+    read, faults, _ = image_files.decode(
+        [image_files.find_file(str(p)) for p in paths], (8, 8), "slot"
+    )
     assert list(faults) == [300]
     expected = np.stack([pixels(number % 7) for number in range(560) if number != 300])
     assert (read == expected.transpose(0, 3, 1, 2)).all()

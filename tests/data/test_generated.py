@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from image_files import counts
 from scipy import ndimage
 
-from dgw_interp.data import cache as pixel_cache
-from dgw_interp.data import dataset, make_dataset, painting, planting
+from dgw_interp.data import dataset, make_dataset
 from dgw_interp.data.draws import Draws
+from dgw_interp.data.io import cache as pixel_cache
+from dgw_interp.data.planting import painting, plant
 from dgw_interp.errors import DGWError
 
 mini = cache(dataset)
@@ -110,10 +111,10 @@ def test_repainting_changes_only_the_bias(options):
 @given(st.integers(2, 30), st.integers(1, 300), st.floats(0, 1), st.integers(0, 2**40))
 def test_bias_values(classes, size, share, seed):
     labels = np.random.default_rng(seed).integers(0, classes, size)
-    bias, fewer = (planting.skewed(labels, classes, s, Draws(seed)) for s in (share, share / 2))
+    bias, fewer = (plant.skewed(labels, classes, s, Draws(seed)) for s in (share, share / 2))
     assert (bias != labels).sum() == round(share * size)
     assert (bias == fewer)[fewer != labels].all()
-    even = planting.uniform(labels, classes, Draws(seed))
+    even = plant.uniform(labels, classes, Draws(seed))
     groups = np.bincount(labels * classes + even, minlength=classes**2).reshape(classes, classes)
     assert np.ptp(groups, axis=1).max() <= 1
 

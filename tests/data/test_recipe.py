@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dgw_interp.cli.data_options import DataOptions
-from dgw_interp.config.data import DataRecipe, parse_conflict
+from dgw_interp.config.data import DataSpec, parse_conflict
 from dgw_interp.errors import DGWError
 
 
@@ -25,43 +25,43 @@ def test_impossible_ratios(text):
 
 def test_a_recipe_survives_json_and_omits_defaults(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    recipe = DataRecipe(source="labels.csv", plant="color", image_root=Path("pictures"))
+    recipe = DataSpec(source="labels.csv", plant="color", image_root=Path("pictures"))
     stored = json.loads(json.dumps(recipe.to_dict()))
     assert stored == {
         "source": str(tmp_path / "labels.csv"),
         "plant": "colour",
         "image_root": str(tmp_path / "pictures"),
     }
-    assert DataRecipe.from_dict(stored) == recipe
+    assert DataSpec.from_dict(stored) == recipe
 
 
 def test_the_root_is_only_a_hint():
-    hinted = DataRecipe(source="cmnist", root="/data")
-    assert hinted == DataRecipe(source="cmnist")
-    assert DataRecipe.from_dict(hinted.to_dict()).root == "/data"
+    hinted = DataSpec(source="cmnist", root="/data")
+    assert hinted == DataSpec(source="cmnist")
+    assert DataSpec.from_dict(hinted.to_dict()).root == "/data"
 
 
 def test_names():
-    assert DataRecipe(source="cmnist").name == "cmnist-0.5"
-    assert DataRecipe(source="decoy-mini", clutter=True).name == "decoy-mini-clutter-5"
-    assert DataRecipe(source="/a/cmnist/2pct", conflict=2).name == "cmnist-2"
-    assert DataRecipe(source="cifar10c", corruptions="type0").name == "cifar10c-type0-0.5"
+    assert DataSpec(source="cmnist").name == "cmnist-0.5"
+    assert DataSpec(source="decoy-mini", clutter=True).name == "decoy-mini-clutter-5"
+    assert DataSpec(source="/a/cmnist/2pct", conflict=2).name == "cmnist-2"
+    assert DataSpec(source="cifar10c", corruptions="type0").name == "cifar10c-type0-0.5"
 
 
 values = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.lists(st.none())
 
 
-@given(st.dictionaries(st.sampled_from([*vars(DataRecipe(source="x")), "new"]), values, max_size=2))
+@given(st.dictionaries(st.sampled_from([*vars(DataSpec(source="x")), "new"]), values, max_size=2))
 def test_foreign_metadata_gives_a_recipe_or_a_refusal(options):
     try:
-        recipe = DataRecipe.from_dict({"source": "cmnist"} | options)
+        recipe = DataSpec.from_dict({"source": "cmnist"} | options)
     except DGWError:
         return
-    assert DataRecipe.from_dict(json.loads(json.dumps(recipe.to_dict()))) == recipe
+    assert DataSpec.from_dict(json.loads(json.dumps(recipe.to_dict()))) == recipe
 
 
 def test_flags_override_a_checkpoints_recipe(tmp_path):
-    trained = DataRecipe(source="decoy-mnist", conflict=1, clutter=True, root="/data")
+    trained = DataSpec(source="decoy-mnist", conflict=1, clutter=True, root="/data")
     assert DataOptions().recipe(trained) == trained
     assert DataOptions(data="decoy-mnist").recipe(trained) == trained
     assert DataOptions(conflict="2%").recipe(trained).to_dict() == trained.to_dict() | {
@@ -71,9 +71,9 @@ def test_flags_override_a_checkpoints_recipe(tmp_path):
         "source": "cmnist",
         "root": "/data",
     }
-    own = DataRecipe(source="/old.csv", image_size=64, label_column="y", skip_bad=True)
+    own = DataSpec(source="/old.csv", image_size=64, label_column="y", skip_bad=True)
     moved = DataOptions(data=str(tmp_path)).recipe(own)
-    assert moved == DataRecipe(source=str(tmp_path), image_size=64)
+    assert moved == DataSpec(source=str(tmp_path), image_size=64)
 
 
 def test_reading_data_imports_no_torch():
@@ -87,8 +87,8 @@ def test_reading_data_imports_no_torch():
 
 def test_data_that_has_moved_is_read_as_before(tmp_path):
     old, new = tmp_path / "old/birds.csv", tmp_path / "new/birds.csv"
-    trained = DataRecipe(source=str(old), seed=3, skip_bad=True, image_root=str(old.parent))
+    trained = DataSpec(source=str(old), seed=3, skip_bad=True, image_root=str(old.parent))
     flags = DataOptions(data=str(new))
-    assert flags.recipe(trained) == DataRecipe(source=str(new), seed=3, skip_bad=True)
+    assert flags.recipe(trained) == DataSpec(source=str(new), seed=3, skip_bad=True)
     old.mkdir(parents=True)
-    assert flags.recipe(trained) == DataRecipe(source=str(new))
+    assert flags.recipe(trained) == DataSpec(source=str(new))

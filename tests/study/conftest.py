@@ -6,7 +6,7 @@ from studies import PLUGIN, TROUBLED
 
 from dgw_interp.cli.app import run
 from dgw_interp.methods import registry
-from dgw_interp.study import conduct, plan
+from dgw_interp.study.run import plan, runner
 
 
 def _train_here(tasks, devices, progress):
@@ -16,7 +16,7 @@ def _train_here(tasks, devices, progress):
 
 def stay_in_process(patch):
     """Spare a test the seconds that a worker takes to import torch."""
-    patch.setattr(conduct, "train_locally", _train_here)
+    patch.setattr(runner, "train_locally", _train_here)
 
 
 @pytest.fixture(autouse=True)

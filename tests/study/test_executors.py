@@ -13,7 +13,7 @@ import torch
 from studies import PLUGIN, SETTINGS, TROUBLED, cells, start, until
 
 from dgw_interp.checkpoint.store import read_record
-from dgw_interp.study import local
+from dgw_interp.study.run import local
 
 pytestmark = pytest.mark.usefixtures("troubled_method")
 

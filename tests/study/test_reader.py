@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from dgw_interp.errors import DGWError
-from dgw_interp.study import plan
-from dgw_interp.study.outputs import panels
-from dgw_interp.study.reader import parse_study, read_study
-from dgw_interp.study.spec import Point
+from dgw_interp.study.run import plan
+from dgw_interp.study.spec.model import Point
+from dgw_interp.study.spec.outputs import panels
+from dgw_interp.study.spec.reader import parse_study, read_study
 
 ANALYSES = Path(__file__).parents[2] / "analyses"
 GRID = '[[grid]]\nruns = ["vanilla", "lfa"]\ndata = "cmnist-mini"\n'

@@ -17,10 +17,11 @@ from studies import SETTINGS, cells
 from dgw_interp.checkpoint.store import read_record
 from dgw_interp.cli.app import run
 from dgw_interp.data import dataset
-from dgw_interp.study import conduct, formats
-from dgw_interp.study.cells import Cell, _ranked, spreads
-from dgw_interp.study.curves import Curves
-from dgw_interp.study.sheet import Entry, Sheet
+from dgw_interp.study.figures.curves import Curves
+from dgw_interp.study.run import runner
+from dgw_interp.study.tables import formats
+from dgw_interp.study.tables.cells import Cell, _ranked, spreads
+from dgw_interp.study.tables.layout import Entry, Sheet
 from dgw_interp.subject.trained import load
 
 HOSTILE = r"=1+1 <b>$x_1$ & 5% #{}~^\ | [é] 中 λ --"
@@ -94,7 +95,7 @@ def out(tmp_path_factory):
         yield from ((task, task.attempt("cpu", lambda *_: None).failure) for task in tasks)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(conduct, "train_locally", train_here)
+        patch.setattr(runner, "train_locally", train_here)
         flags = ["--out", str(folder), "--device", "cpu", "--limit", "30"]
         # Vanilla has no W to rank by.
         assert run(["study", str(folder / "s.toml"), *flags]) == 1

@@ -13,10 +13,10 @@ from studies import SETTINGS, cells
 from dgw_interp.checkpoint.store import read_record
 from dgw_interp.config.base import Config
 from dgw_interp.config.disentangled import LFAConfig
-from dgw_interp.study import task
-from dgw_interp.study.estimate import Pace
-from dgw_interp.study.plan import make_plan
-from dgw_interp.study.reader import read_study
+from dgw_interp.study.run import task
+from dgw_interp.study.run.estimate import Pace
+from dgw_interp.study.run.plan import make_plan
+from dgw_interp.study.spec.reader import read_study
 
 pytestmark = pytest.mark.usefixtures("in_process")
 

@@ -11,7 +11,7 @@ from tiny import tiny_config, tiny_data
 
 import dgw_interp as dgw
 from dgw_interp.checkpoint.store import read_record
-from dgw_interp.config.data import DataRecipe
+from dgw_interp.config.data import DataSpec
 from dgw_interp.methods.vanilla import Vanilla
 from dgw_interp.training.batches import Batches, augment
 from dgw_interp.training.selection import merit
@@ -164,7 +164,7 @@ def test_predicting_one_class_warns(cli):
 
 def test_a_resumed_run_records_where_its_data_is_now(out):
     train(out)
-    moved = replace(tiny_data(), recipe=DataRecipe(source="/moved"))
+    moved = replace(tiny_data(), recipe=DataSpec(source="/moved"))
     dgw.train(tiny_config("lfa", steps=16), moved, out, resume=True)
     assert read_record(out).data == moved.recipe
 

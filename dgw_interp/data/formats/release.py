@@ -1,0 +1,138 @@
+"""The folder layout in which Lee et al. (2021) released Colored MNIST, CIFAR-10-C and BFFHQ."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dgw_interp.config.data import parse_conflict
+from dgw_interp.data.formats import folders
+from dgw_interp.data.formats.cifar import CLASSES
+from dgw_interp.data.formats.listing import Listing, Row
+from dgw_interp.data.io import limits
+from dgw_interp.data.planting.painting import PALETTE
+from dgw_interp.errors import DGWError
+
+FAMILIES = ("cmnist", "cifar10c", "bffhq")
+BFFHQ_SIZE = 224
+NAMES_FILE = "names.json"
+"""Written by `data export`, since file names hold only numbers."""
+_KNOWN: dict[str, dict[str, Any]] = {
+    "cmnist": {"bias_names": list(PALETTE)},
+    "cifar10c": {"class_names": list(CLASSES)},
+}
+_FILE = re.compile(r"(.*)_([0-9]{1,9})_([0-9]{1,9})\.[^.]+")
+
+
+@dataclass(frozen=True)
+class Release:
+    """One ratio of a set in this layout."""
+
+    listing: Listing
+    conflict: float
+    family: str
+
+
+def _ratio(folder: Path) -> float | None:
+    """The percentage of a `<p>pct` folder that holds training images."""
+    named = re.fullmatch(r"[0-9]+(\.[0-9]+)?pct", folder.name)
+    trains = named and any((folder / part).is_dir() for part in ("align", "conflict"))
+    return parse_conflict(folder.name) if trains else None
+
+
+def ratios(folder: Path) -> dict[float, Path]:
+    """The `<p>pct` folders that `folder` is or holds. Any other layout has none."""
+    if not folder.is_dir():
+        return {}
+    candidates = [folder] if _ratio(folder) is not None else folders.subfolders(folder)
+    return {ratio: path for path in candidates if (ratio := _ratio(path)) is not None}
+
+
+def list_release(folder: Path, conflict: float | None) -> Release:
+    """The images at one ratio, in order of their ids, labelled by their file names."""
+    found = ratios(folder)
+    if conflict is None:
+        conflict = next(iter(found)) if len(found) == 1 else 0.5
+    if conflict not in found:
+        held = ", ".join(f"{ratio:g}" for ratio in sorted(found))
+        raise DGWError(
+            f"{folder} has no {conflict:g}pct folder. Pass --conflict with one of {held}."
+        )
+    own, top = found[conflict], found[conflict].parent
+    places = {"train": [own / "align", own / "conflict"]}
+    for part, name in (("validation", "valid"), ("test", "test")):
+        places[part] = [own / name if (own / name).is_dir() else top / name]
+
+    rows = [row for part, paths in places.items() for row in _rows(top, part, paths)]
+    named = [row for row in rows if not row.fault]
+    classes = max((int(row.label) + 1 for row in named), default=0)
+    values = max((int(row.bias) + 1 for row in named), default=0)
+    limits.check(
+        max(classes, values), limits.CLASSES, f"{top} has {{}} classes", "Check its names."
+    )
+
+    family = next((name for name in FAMILIES if name in top.name.lower()), "other")
+    known = _read_names(top / NAMES_FILE) or (_KNOWN.get(family, {}) if classes == 10 else {})
+    class_names = _names(known.get("class_names"), classes)
+    bias_names = _names(
+        known.get("bias_names"), values if "aligned_bias" in known else max(values, classes)
+    )
+    aligned = known.get("aligned_bias", list(range(len(class_names))))
+    if len(aligned) != len(class_names) or not all(0 <= at < len(bias_names) for at in aligned):
+        aligned = []
+    return Release(
+        Listing(
+            source=str(own),
+            folder=top,
+            rows=[
+                row
+                if row.fault
+                else row._replace(label=class_names[int(row.label)], bias=bias_names[int(row.bias)])
+                for row in rows
+            ],
+            splits=("train", "test"),
+            class_names=class_names,
+            bias_names=bias_names,
+            aligned_bias=tuple(aligned),
+        ),
+        conflict,
+        known.get("family", family),
+    )
+
+
+def _rows(top: Path, part: str, paths: list[Path]) -> list[Row]:
+    keyed = []
+    for path in filter(Path.is_dir, paths):
+        prefix = path.relative_to(top).as_posix()
+        for parts in folders.image_files(path):
+            name = "/".join((prefix, *parts))
+            if match := _FILE.fullmatch(parts[-1]):
+                keyed.append((len(match[1]), match[1], Row(name, match[2], match[3], part)))
+            else:
+                fault = "not named <id>_<label>_<bias>"
+                keyed.append((0, "", Row(name, "", "", part, fault=fault)))
+    return [row for *_, row in sorted(keyed)]
+
+
+def _names(known: list[str] | None, count: int) -> tuple[str, ...]:
+    return tuple(known if known and len(known) >= count else map(str, range(count)))
+
+
+def _read_names(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        return {}
+    try:
+        with path.open("rb") as file:
+            names = json.loads(file.read(2**24))
+        kinds = {"class_names": str, "bias_names": str, "aligned_bias": int}
+        valid = all(
+            type(names[key]) is list and all(type(item) is kind for item in names[key])
+            for key, kind in kinds.items()
+        )
+        distinct = all(len(set(names[key])) == len(names[key]) for key in list(kinds)[:2])
+        if valid and distinct and names["family"] in (*FAMILIES, "other"):
+            return names
+    except (ValueError, KeyError, TypeError, RecursionError):
+        pass
+    raise DGWError(f"{path} is not as `data export` wrote it. Delete it, or export the set again.")

@@ -1,0 +1,1 @@
+"""Reading, downloading and caching pixels."""

@@ -1,0 +1,1 @@
+"""Planting a known bias in plain images."""

@@ -1,0 +1,1 @@
+"""Training a study's runs, here or on a cluster."""
