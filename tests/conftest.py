@@ -1,6 +1,9 @@
 import json
 import os
+import subprocess
+import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -28,6 +31,33 @@ def material():
     if not folder or not Path(folder).is_dir():
         pytest.skip("DGW_INTERP_TEST_MATERIAL does not name a folder")
     return Path(folder).resolve()
+
+
+@cache
+def _fetched(name):
+    online = {key: value for key, value in os.environ.items() if key != "HF_HUB_OFFLINE"}
+    code = (
+        "import sys, huggingface_hub as hub\n"
+        "hub.snapshot_download(sys.argv[1], allow_patterns=['*.json', '*.safetensors'])"
+    )
+    try:
+        command = [sys.executable, "-c", code, name]
+        subprocess.run(command, env=online, capture_output=True, timeout=180, check=True)
+    except subprocess.SubprocessError:
+        return False
+    return True
+
+
+@pytest.fixture(scope="session")
+def hub_model():
+    """Put a model from huggingface.co in its cache, or skip. Tests themselves stay offline."""
+
+    def fetch(name):
+        if not _fetched(name):
+            pytest.skip(f"{name} cannot be downloaded")
+        return name
+
+    return fetch
 
 
 @dataclass
