@@ -3,10 +3,10 @@
 import csv
 import io
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import fields
 
+from dgw_interp.latex import escaped
 from dgw_interp.study.tables.cells import Cell
 from dgw_interp.study.tables.layout import Entry, Sheet
 
@@ -40,57 +40,8 @@ def markdown(sheet: Sheet) -> str:
     return f"{title}\n\n{table}\n\n{_md(_notes(sheet, 'italic'))}\n"
 
 
-_TEX = {
-    **{c: f"\\{c}" for c in "#$%&_{}"},
-    # Braces keep these from being read as an argument of \\ or \midrule.
-    **{c: f"{{{c}}}" for c in "[]*"},
-    **{c: rf"\text{name}{{}}" for c, name in zip("<>|", ("less", "greater", "bar"), strict=True)},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "`": r"{`}",
-    '"': r"\texttt{\char34}",
-    "±": r"$\pm$",
-    "\N{MULTIPLICATION SIGN}": r"$\times$",
-    "\N{DEGREE SIGN}": r"$^\circ$",
-    "\N{DAGGER}": r"\dag{}",
-    "\N{DOUBLE DAGGER}": r"\ddag{}",
-    "\N{EN DASH}": "--",
-    "\N{EM DASH}": "---",
-    "\N{LEFT SINGLE QUOTATION MARK}": "{`}",
-    "\N{RIGHT SINGLE QUOTATION MARK}": "'",
-    "\N{LEFT DOUBLE QUOTATION MARK}": "{``}",
-    "\N{RIGHT DOUBLE QUOTATION MARK}": "''",
-    **{
-        c: rf"\{m}{{}}"
-        for c, m in zip("ßøØæÆłŁ", ["ss", "o", "O", "ae", "AE", "l", "L"], strict=True)
-    },
-}
-_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
-_GREEK = re.compile(r"GREEK SMALL LETTER (?!OMICRON)([A-Z]{2,7})")
-
-
-def _tex_character(character: str) -> str:
-    """ASCII that every engine and font encoding can set; failing that, the code point."""
-    if character in _TEX or character.isascii():
-        return _TEX.get(character, character)
-    base, *marks = list(unicodedata.normalize("NFD", character))
-    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return rf"\{_ACCENTS[marks[0]]}{{{base}}}"
-    greek = _GREEK.fullmatch(unicodedata.name(character, ""))
-    if greek and "\u03b1" <= character <= "\u03c9":
-        return rf"$\{greek[1].lower().replace('lamda', 'lambda')}$"
-    return f"{{[U+{ord(character):04X}]}}"
-
-
 def _tex(text: str) -> str:
-    characters = unicodedata.normalize("NFC", _one_line(text))
-    following = characters[1:] + " "
-    # Two hyphens or two apostrophes in a row would be set as one other sign.
-    return "".join(
-        _tex_character(c) + "{}" * (c == after and c in "-'")
-        for c, after in zip(characters, following, strict=False)
-    )
+    return escaped(_one_line(text))
 
 
 def latex(sheet: Sheet) -> str:
