@@ -1,0 +1,119 @@
+"""Multinomial logistic regression, fitted to convergence and given as a linear layer."""
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int64
+from scipy.optimize import minimize
+from torch import Tensor, nn
+
+from dgw_interp.errors import DGWError
+
+Features = Float[Tensor, "sample width"]
+Labels = Int64[Tensor, " sample"]
+Logits = Float[Tensor, "sample classes"]
+
+PENALTY = 0.01
+FOLDS = 5
+_TOLERANCE = 1e-5
+_ITERATIONS = 1000
+
+
+def balanced(labels: Labels) -> Float[Tensor, " sample"]:
+    """Sample weights that give every class the same total."""
+    return 1 / torch.bincount(labels)[labels]
+
+
+@torch.no_grad()
+def fit_linear(
+    features: Features,
+    labels: Labels,
+    classes: int,
+    *,
+    weights: Float[Tensor, " sample"] | None = None,
+    offset: Logits | None = None,
+    penalty: float = PENALTY,
+) -> nn.Linear:
+    """The layer that minimises weighted mean cross-entropy plus `penalty` x its squared weights.
+
+    The weights are penalised as they act on standardised features, and the intercept is free. The
+    scaling is then folded in, so the layer, which is on the CPU, takes features as they are.
+    `offset` is added to the logits while fitting, and is no part of the layer.
+    """
+    features, labels = features.cpu().float(), labels.cpu()
+    if not len(features) or not features.isfinite().all():
+        raise DGWError("A linear head cannot be fitted: its features are empty, NaN or infinite.")
+    shares = torch.ones(len(labels)) if weights is None else weights.cpu().float()
+    shares = shares / shares.sum()
+    mean = features.mean(dim=0)
+    standard = features - mean
+    deviation = torch.linalg.vector_norm(standard, dim=0) / len(features) ** 0.5
+    # A feature that varies only by rounding must not be blown up into noise.
+    deviation[deviation <= 1e-6 * mean.abs()] = torch.inf
+    standard /= deviation
+    weight, intercept = _solve(standard, labels, classes, shares, offset, penalty)
+
+    layer = nn.utils.skip_init(nn.Linear, features.shape[1], classes)
+    layer.weight.copy_(weight.T / deviation)
+    layer.bias.copy_(intercept - layer.weight.double() @ mean.double())
+    return layer
+
+
+def _solve(
+    standard: Features,
+    labels: Labels,
+    classes: int,
+    shares: Tensor,
+    offset: Logits | None,
+    penalty: float,
+) -> tuple[Tensor, Tensor]:
+    """L-BFGS in a basis that evens out the curvature, where it needs several times fewer steps."""
+    sample = standard[:: max(1, len(standard) // 4096)]
+    variances, axes = torch.linalg.eigh((sample.T @ sample).double() / len(sample))
+    spread = 0.1 / classes  # About p(1 - p), for each class, once most samples are fitted.
+    basis = axes * (spread * variances.clamp(min=0) + 2 * penalty + 1e-8).rsqrt()
+    start = 0.0 if offset is None else offset.cpu().double()
+    rows, weights = torch.arange(len(labels)), shares.double()
+
+    def unpack(flat: np.ndarray) -> tuple[Tensor, Tensor]:
+        values = torch.tensor(flat).view(-1, classes)
+        return basis @ values[:-1], values[-1] * spread**-0.5
+
+    def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        weight, intercept = unpack(flat)
+        logs = ((standard @ weight.float()).double() + intercept + start).log_softmax(dim=1)
+        loss = penalty * weight.square().sum() - logs[rows, labels] @ weights
+        error = logs.exp_()
+        error[rows, labels] -= 1
+        error *= weights[:, None]
+        slope = (error.float().T @ standard).T + 2 * penalty * weight
+        gradient = torch.cat([basis.T @ slope, error.sum(dim=0, keepdim=True) * spread**-0.5])
+        return float(loss), gradient.flatten().numpy()
+
+    zeros = np.zeros((standard.shape[1] + 1) * classes)
+    options = {"maxiter": _ITERATIONS, "gtol": _TOLERANCE, "ftol": 1e-10, "maxls": 10}
+    return unpack(minimize(objective, zeros, jac=True, method="L-BFGS-B", options=options).x)
+
+
+def stratified_folds(labels: Labels, seed: int, count: int = FOLDS) -> Int64[Tensor, " sample"]:
+    """A fold for each sample, with every class dealt evenly among the folds."""
+    shuffled = torch.from_numpy(np.random.default_rng(seed).permutation(len(labels)))
+    order = shuffled[labels.cpu()[shuffled].argsort(stable=True)]
+    return order.argsort() % count
+
+
+@torch.no_grad()
+def cross_fitted(
+    features: Features, labels: Labels, classes: int, *, seed: int = 0, penalty: float = PENALTY
+) -> Logits:
+    """Each sample's log-probabilities, from a class-balanced head that was fitted without it."""
+    features, labels = features.cpu(), labels.cpu()
+    folds, logits = stratified_folds(labels, seed), torch.zeros(len(labels), classes)
+    for fold in folds.unique():
+        held, kept = folds == fold, folds != fold
+        if kept.any():
+            known = labels[kept]
+            head = fit_linear(
+                features[kept], known, classes, weights=balanced(known), penalty=penalty
+            )
+            logits[held] = head(features[held].float())
+    return logits.log_softmax(dim=1)
