@@ -12,6 +12,15 @@ class DGWError(ValueError):
     """Input that cannot be used. The message names the cause and the remedy."""
 
 
+class MissingDataError(DGWError):
+    """A named data set is neither on disk nor to be downloaded."""
+
+    def __init__(self, message: str, remedy: str = "") -> None:
+        super().__init__(message)
+        self.remedy = remedy
+        """What is missing, what to download and where to put it. It suggests no other set."""
+
+
 class DGWWarning(UserWarning):
     """The work went on, but its result may not mean what it seems to."""
 

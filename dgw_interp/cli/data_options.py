@@ -4,17 +4,19 @@ import logging
 import os
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
 from dgw_interp.config.data import COLUMNS, DataSpec
+from dgw_interp.config.sources import FORMATS, SOURCES
 from dgw_interp.errors import DGWError
 
 if TYPE_CHECKING:
     from dgw_interp.data import Dataset
 
 _FIELDS = {"data": "source", "data_seed": "seed", "data_root": "root"}
+_DATA_HELP = f"{', '.join(SOURCES)}; or a path that holds {', '.join(FORMATS)}."
 
 
 @Parameter(name="*", group="Data")
@@ -22,9 +24,7 @@ _FIELDS = {"data": "source", "data_seed": "seed", "data_root": "root"}
 class DataOptions:
     """What the user said about the data. None means that nothing was said."""
 
-    data: str | None = None
-    """cmnist, cmnist-mini, decoy-mnist, decoy-mini, cifar10c, bffhq, mnist, mnist-mini,
-    fashion-mnist, cifar10, a folder or a label table."""
+    data: Annotated[str | None, Parameter(help=_DATA_HELP)] = None
     conflict: str | None = None
     """Percentage of training images that contradict the bias: 0.5, or 5 for the mini sets."""
     data_root: Path | None = None

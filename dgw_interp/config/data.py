@@ -6,24 +6,17 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self, get_type_hints
 
+from dgw_interp.config.sources import SOURCES
 from dgw_interp.errors import DGWError, unknown
 
-# Each generated set is a plain set of images with a planted bias.
-GENERATED = {
-    "cmnist": ("mnist", "colour"),
-    "cmnist-mini": ("mnist-mini", "colour"),
-    "decoy-mnist": ("mnist", "square"),
-    "decoy-mini": ("mnist-mini", "square"),
-    "cifar10c": ("cifar10", "corruption"),
-}
-PLAIN = ("mnist", "mnist-mini", "fashion-mnist", "cifar10")
-NAMED = (*GENERATED, "bffhq", *PLAIN)
+NAMED = tuple(SOURCES)
 IN_MEMORY = "in-memory"
 """The source of data handed over in Python, which no recipe can load again."""
 
 PLANTS = ("colour", "square", "corruption")
 CORRUPTION_SETS = ("printed", "type0", "type1")
 COLUMNS = ("path_column", "label_column", "bias_column", "split_column")
+TABLE_OPTIONS = (*COLUMNS, "image_root")
 MAX_IMAGE_SIZE = 1024
 MAX_TEXT = 4096
 
@@ -93,7 +86,7 @@ class DataSpec:
             object.__setattr__(self, "plant", "colour")
         for name in ("source", "image_root", "root"):
             value = getattr(self, name)
-            named = name == "source" and value in (*NAMED, IN_MEMORY)
+            named = name == "source" and value in (*SOURCES, IN_MEMORY)
             if value and not named and isinstance(value, str | os.PathLike):
                 object.__setattr__(self, name, absolute(value))
         self._check_values()
@@ -119,15 +112,14 @@ class DataSpec:
 
     def _check_effects(self) -> None:
         """Refuse an option that the source would ignore."""
-        tables = (self.is_path, "label tables")
+        plain = self.base == self.source
         applies = {
-            "plant": (self.source not in GENERATED, "sets without a planted bias, such as mnist"),
+            "plant": (plain, "sets without a planted bias, such as mnist"),
             "clutter": (self.planted == "square", "decoy-mnist, decoy-mini and --plant square"),
             "without_embedded_test": (self.base == "mnist", "cmnist, decoy-mnist and mnist"),
             "corruptions": (self.planted == "corruption", "cifar10c and --plant corruption"),
             "level": (self.planted == "corruption", "cifar10c and --plant corruption"),
-            "image_root": tables,
-            **dict.fromkeys(COLUMNS, tables),
+            **dict.fromkeys(TABLE_OPTIONS, (self.is_path, "label tables")),
         }
         for name in self.to_dict():
             if name in applies and not applies[name][0]:
@@ -139,22 +131,23 @@ class DataSpec:
     @property
     def is_path(self) -> bool:
         """Whether the source is a folder or a table."""
-        return self.source not in (*NAMED, IN_MEMORY)
+        return self.source not in (*SOURCES, IN_MEMORY)
 
     @property
     def base(self) -> str:
         """The source of the images before any bias is planted."""
-        return GENERATED[self.source][0] if self.source in GENERATED else self.source
+        return (self.source in SOURCES and SOURCES[self.source].base) or self.source
 
     @property
     def planted(self) -> str | None:
         """The planted bias, whether the source or `plant` asks for it."""
-        return GENERATED[self.source][1] if self.source in GENERATED else self.plant
+        return (self.source in SOURCES and SOURCES[self.source].plant) or self.plant
 
     def resolved(self) -> Self:
         """The recipe with the default ratio filled in: 0.5%, or 5% for the embedded digits."""
         if self.conflict is None and (self.planted or self.source == "bffhq"):
-            return replace(self, conflict=5.0 if self.base == "mnist-mini" else 0.5)
+            named = SOURCES.get(self.source)
+            return replace(self, conflict=named.conflict if named else 0.5)
         return self
 
     @property

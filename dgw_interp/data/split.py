@@ -7,8 +7,28 @@ from typing import Self
 import numpy as np
 from jaxtyping import Bool, Int64, UInt8
 
+from dgw_interp.errors import DGWError, unknown
+
 Images = UInt8[np.ndarray, "image 3 height width"]
 Labels = Int64[np.ndarray, " image"]
+Repaint = Callable[[Labels, Labels], Images]
+UNLABELLED = ("unlabelled",)
+"""The class names of a split that was made from images alone."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Attribute:
+    """One way in which a split's images differ that may be a shortcut, such as their hospital."""
+
+    values: Labels
+    names: tuple[str, ...]
+    aligned: tuple[int, ...] = ()
+    """For each class, the value that goes with it in training."""
+    repaint: Repaint | None = None
+
+    def take(self, index: np.ndarray) -> Self:
+        """The attribute of the images at the positions in `index`."""
+        return replace(self, values=self.values[index], repaint=_taken(self.repaint, index))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -27,9 +47,19 @@ class Split:
     """Where the class (`intrinsic`) and the shortcut (`bias`) lie, from 0 to 255."""
     files: tuple[str, ...] = ()
     """Each image's file name, if it came from one."""
-    repaint: Callable[[Labels, Labels], Images] | None = None
+    repaint: Repaint | None = None
     """For a planted bias: `repaint(index, bias)` gives those images with only the bias changed."""
     name: str = "data"
+    attribute: str = "bias"
+    """What `bias` describes, such as the name of its column."""
+    other_attributes: Mapping[str, Attribute] = field(default_factory=dict)
+    """The attributes beside the one in `bias`. Read them through `attributes` or `by`."""
+    paths: tuple[str, ...] = ()
+    """Each image's absolute path, if `images` holds those files with nothing planted in them."""
+    original_sizes: Int64[np.ndarray, "image 2"] | None = None
+    """Each file's height and width, upright, before it was stretched to the size of `images`."""
+    group_ids: Labels | None = None
+    """Images that share a number show one patient or animal, and are not independent."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -44,9 +74,43 @@ class Split:
             return None
         return self.bias != np.asarray(self.aligned_bias)[self.labels]
 
+    @property
+    def aspects(self) -> np.ndarray:
+        """For each image, the width over the height at which it looks undistorted."""
+        sizes = self.original_sizes
+        sizes = np.tile(self.images.shape[2:], (len(self), 1)) if sizes is None else sizes
+        return sizes[:, 1] / sizes[:, 0]
+
+    @property
+    def attributes(self) -> dict[str, Attribute]:
+        """Every attribute that these images have labels for, starting with the one in `bias`."""
+        if self.bias is None:
+            return dict(self.other_attributes)
+        first = Attribute(
+            values=self.bias, names=self.bias_names, aligned=self.aligned_bias, repaint=self.repaint
+        )
+        return {self.attribute: first, **self.other_attributes}
+
+    def by(self, name: str) -> Self:
+        """The same images, with the attribute `name` as their `bias`."""
+        others = self.attributes
+        if not others:
+            raise DGWError(f"{self.name} has no bias labels. Name them with --bias-column.")
+        if name not in others:
+            raise unknown("bias attribute", name, others)
+        chosen = others.pop(name)
+        return replace(
+            self,
+            bias=chosen.values,
+            bias_names=chosen.names,
+            aligned_bias=chosen.aligned,
+            repaint=chosen.repaint,
+            attribute=name,
+            other_attributes=others,
+        )
+
     def take(self, index: np.ndarray) -> Self:
         """The images at the positions in `index`."""
-        repaint = self.repaint
         return replace(
             self,
             images=self.images[index],
@@ -54,11 +118,24 @@ class Split:
             bias=None if self.bias is None else self.bias[index],
             regions={name: region[index] for name, region in self.regions.items()},
             files=tuple(self.files[i] for i in index) if self.files else (),
-            repaint=repaint and (lambda rows, bias: repaint(index[rows], bias)),
+            repaint=_taken(self.repaint, index),
+            other_attributes={name: one.take(index) for name, one in self.other_attributes.items()},
+            paths=tuple(self.paths[i] for i in index) if self.paths else (),
+            original_sizes=None if self.original_sizes is None else self.original_sizes[index],
+            group_ids=None if self.group_ids is None else self.group_ids[index],
         )
 
     def sample(self, limit: int | None, seed: int = 0) -> Self:
         """At most `limit` images, drawn at random and kept in their order."""
         if limit is None or limit >= len(self):
             return self
-        return self.take(np.sort(np.random.default_rng(seed).permutation(len(self))[:limit]))
+        return self.take(sampled(len(self), limit, seed))
+
+
+def sampled(count: int, limit: int | None, seed: int) -> np.ndarray:
+    """At most `limit` of the positions below `count`, drawn at random and sorted."""
+    return np.sort(np.random.default_rng(seed).permutation(count)[:limit])
+
+
+def _taken(repaint: Repaint | None, index: np.ndarray) -> Repaint | None:
+    return repaint and (lambda rows, bias: repaint(index[rows], bias))

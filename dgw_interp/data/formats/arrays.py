@@ -11,12 +11,10 @@ from dgw_interp.config.data import MAX_IMAGE_SIZE
 from dgw_interp.data import labelling
 from dgw_interp.data.io import cache, limits
 from dgw_interp.data.io.images import to_rgb
-from dgw_interp.data.split import Images, Labels, Split
+from dgw_interp.data.split import UNLABELLED, Images, Labels, Split
 from dgw_interp.errors import DGWError, warn
 
 _KEYS = (("image", "img", "pixel_values", "x"), ("label", "labels", "y"), ("bias", "place", "a"))
-UNLABELLED = ("unlabelled",)
-"""The class names of a split that was made from images alone."""
 
 
 def _array(values: Any) -> np.ndarray:

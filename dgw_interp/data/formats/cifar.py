@@ -12,21 +12,37 @@ from typing import Any
 import numpy as np
 
 from dgw_interp.config.data import DataSpec
-from dgw_interp.data.formats import folders, listing
+from dgw_interp.data.formats import folders, listing, release
+from dgw_interp.data.formats.found import Found
 from dgw_interp.data.io import cache, download
 from dgw_interp.data.split import Images, Labels, Split
 from dgw_interp.errors import DGWError
 
-CLASSES = (
-    *("airplane", "automobile", "bird", "cat", "deer"),
-    *("dog", "frog", "horse", "ship", "truck"),
-)
+CLASSES = release.CIFAR_CLASSES
 # The address and checksum that torchvision uses.
 MIRRORS = ["https://www.cs.toronto.edu/~kriz/"]
 ARCHIVE, MD5 = "cifar-10-python.tar.gz", "c58f30108f718f92721af3b95e74349a"
 
 _BATCHES = (*(f"data_batch_{number}" for number in range(1, 6)), "test_batch")
 _PIXELS, _MAX_BATCH_BYTES = 3 * 32 * 32, 2**26
+
+
+def matches(path: Path) -> bool:
+    """Whether a folder holds batches, or an archive of them."""
+    return batches_in(path) is not None
+
+
+def read(path: Path, recipe: DataSpec) -> Found:
+    """Any ten classes in CIFAR's format."""
+    return Found(_read_splits(batches_in(path) or path, recipe), recipe, "cifar10c")
+
+
+def read_named(recipe: DataSpec, roots: Sequence[Path]) -> Found:
+    """CIFAR-10 itself."""
+    place = find(roots)
+    if not place and (released := release.in_place_of(recipe, roots)):
+        return released
+    return Found(_read_splits(place or fetch(roots), recipe), recipe)
 
 
 def batches_in(folder: Path) -> Path | None:
@@ -57,10 +73,11 @@ def fetch(roots: Sequence[Path]) -> Path:
     try:
         return download.fetch(MIRRORS, MD5, cache.folder() / "cifar10" / ARCHIVE)
     except download.Unavailable as error:
-        raise download.not_found("CIFAR-10", roots, error) from error
+        what = f"{MIRRORS[0]}{ARCHIVE} into DIR/cifar10/"
+        raise download.not_found("CIFAR-10", roots, error, what) from error
 
 
-def read(place: Path, recipe: DataSpec) -> dict[str, Split]:
+def _read_splits(place: Path, recipe: DataSpec) -> dict[str, Split]:
     """45,000 training images, the last 500 of each class for validation, and the test images."""
     if _has_class_folders(place):
         return _read_folders(place, recipe)

@@ -5,7 +5,9 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from dgw_interp.data.formats.listing import Listing, Row
+from dgw_interp.config.data import DataSpec
+from dgw_interp.data.formats.found import Found
+from dgw_interp.data.formats.listing import Listing, Row, decode
 from dgw_interp.data.io import limits
 from dgw_interp.data.io.images import SUFFIXES
 from dgw_interp.data.io.progress import note, some
@@ -13,6 +15,16 @@ from dgw_interp.data.sets import SPLIT_NAMES
 from dgw_interp.errors import DGWError
 
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir"}
+
+
+def matches(path: Path) -> bool:
+    """Any folder may be read this way, so this format comes last."""
+    return path.is_dir()
+
+
+def read(folder: Path, recipe: DataSpec) -> Found:
+    """The images of class folders."""
+    return decode(list_folder(folder), recipe)
 
 
 def entries(folder: Path | str) -> list[os.DirEntry[str]]:

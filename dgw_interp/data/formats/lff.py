@@ -4,15 +4,17 @@ from pathlib import Path
 
 import numpy as np
 
+from dgw_interp.config.data import DataSpec
 from dgw_interp.data.formats import folders
 from dgw_interp.data.formats.arrays import to_split
-from dgw_interp.data.split import Split
+from dgw_interp.data.formats.found import Found
 from dgw_interp.errors import DGWError
 
 
-def is_lff(folder: Path) -> bool:
+def matches(folder: Path) -> bool:
     """Whether a folder has this layout."""
-    return any((path / "images.npy").is_file() for path in folders.split_folders(folder).values())
+    splits = folders.split_folders(folder) if folder.is_dir() else {}
+    return any((path / "images.npy").is_file() for path in splits.values())
 
 
 def _load(path: Path) -> np.ndarray:
@@ -25,7 +27,7 @@ def _load(path: Path) -> np.ndarray:
         ) from error
 
 
-def read_lff(folder: Path) -> dict[str, Split]:
+def read(folder: Path, recipe: DataSpec) -> Found:
     """The splits that the folder has. Each row of `attrs.npy` is a label and a bias label."""
     splits = {}
     for part, path in folders.split_folders(folder).items():
@@ -36,4 +38,4 @@ def read_lff(folder: Path) -> dict[str, Split]:
             splits[part] = to_split(images, attributes[:, 0], attributes[:, 1])
         except DGWError as error:
             raise DGWError(f"In {path}: {error}") from error
-    return splits
+    return Found(splits, recipe)

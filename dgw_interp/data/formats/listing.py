@@ -4,7 +4,7 @@ import os
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from dgw_interp.config.data import DataSpec
 from dgw_interp.data import labelling
+from dgw_interp.data.formats.found import Found
 from dgw_interp.data.io import image_files
 from dgw_interp.data.io.progress import note, some
 from dgw_interp.data.split import Split
@@ -43,16 +44,7 @@ class Listing:
     aligned_bias: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True)
-class Decoded:
-    """The splits of a listing."""
-
-    splits: dict[str, Split]
-    image_size: int | None
-    """The side that every image was resized to, if one was asked for or had to be chosen."""
-
-
-def decode(listing: Listing, recipe: DataSpec) -> Decoded:
+def decode(listing: Listing, recipe: DataSpec) -> Found:
     """Check every row, draw the splits that are missing, and decode the images."""
     source = listing.source
     rows, files = _usable(listing, recipe.skip_bad)
@@ -93,7 +85,7 @@ def decode(listing: Listing, recipe: DataSpec) -> Decoded:
             f"{resized:,} of the images of {source} were resized to {size[0]} x {size[1]} pixels. "
             "--image-size chooses another size."
         )
-    return Decoded(splits, None if native else size[0])
+    return Found(splits, replace(recipe, image_size=None if native else size[0]))
 
 
 def _usable(listing: Listing, skip: bool) -> tuple[list[Row], list[image_files.File]]:

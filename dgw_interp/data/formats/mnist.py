@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from dgw_interp.config.data import MAX_IMAGE_SIZE
-from dgw_interp.data.formats import idx
+from dgw_interp.config.data import MAX_IMAGE_SIZE, DataSpec
+from dgw_interp.data.formats import idx, release
+from dgw_interp.data.formats.found import Found
 from dgw_interp.data.io import cache, download, limits
 from dgw_interp.data.io.progress import note
 from dgw_interp.data.planting.painting import Greys
@@ -65,6 +66,27 @@ SOURCES = {
 }
 SYSTEM_FOLDER = Path("/usr/share/datasets")
 """Where Debian's package dataset-fashion-mnist puts its folder."""
+
+
+def matches(path: Path) -> bool:
+    """Whether a folder holds IDX files."""
+    return idx.locate(path, idx.FILES[0]) is not None
+
+
+def read(folder: Path, recipe: DataSpec) -> Found:
+    """Any set in MNIST's format."""
+    return Found(_read_splits(folder), recipe, "cmnist")
+
+
+def read_named(recipe: DataSpec, roots: Sequence[Path]) -> Found:
+    """MNIST, Fashion-MNIST or the embedded digits."""
+    if recipe.base == "mnist-mini":
+        return Found(read_embedded(), recipe)
+    folder = find(recipe.base, roots)
+    if not folder and (released := release.in_place_of(recipe, roots)):
+        return released
+    folder = folder or fetch(recipe.base, roots)
+    return Found(_read_splits(folder, recipe.base, hold_out=recipe.without_embedded_test), recipe)
 
 
 def embedded_indices(labels: Labels, part: str) -> Labels:
@@ -123,11 +145,15 @@ def fetch(name: str, roots: Sequence[Path]) -> Path:
         for file, md5 in zip(idx.FILES, source.md5, strict=True):
             download.fetch(source.mirrors, md5, folder / f"{file}.gz")
     except download.Unavailable as error:
-        raise download.not_found(source.title, roots, error) from error
+        files = ", ".join(f"{file}.gz" for file in idx.FILES)
+        what = f"{files} from {source.mirrors[0]} into DIR/{name}/"
+        raise download.not_found(source.title, roots, error, what) from error
     return folder
 
 
-def read(folder: Path, name: str | None = None, *, hold_out: bool = False) -> dict[str, Split]:
+def _read_splits(
+    folder: Path, name: str | None = None, *, hold_out: bool = False
+) -> dict[str, Split]:
     """The first 11/12 of the training file (55,000 images), the rest of it, and the test file.
 
     `name` is the set that the files should be. `hold_out` drops the embedded test digits.

@@ -2,25 +2,31 @@
 
 import json
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from dgw_interp.config.data import parse_conflict
+from dgw_interp.config.data import DataSpec, parse_conflict
 from dgw_interp.data.formats import folders
-from dgw_interp.data.formats.cifar import CLASSES
-from dgw_interp.data.formats.listing import Listing, Row
+from dgw_interp.data.formats.found import Found
+from dgw_interp.data.formats.listing import Listing, Row, decode
 from dgw_interp.data.io import limits
+from dgw_interp.data.io.progress import note
 from dgw_interp.data.planting.painting import PALETTE
-from dgw_interp.errors import DGWError
+from dgw_interp.errors import DGWError, MissingDataError
 
 FAMILIES = ("cmnist", "cifar10c", "bffhq")
+CIFAR_CLASSES = (
+    *("airplane", "automobile", "bird", "cat", "deer"),
+    *("dog", "frog", "horse", "ship", "truck"),
+)
 BFFHQ_SIZE = 224
 NAMES_FILE = "names.json"
 """Written by `data export`, since file names hold only numbers."""
 _KNOWN: dict[str, dict[str, Any]] = {
     "cmnist": {"bias_names": list(PALETTE)},
-    "cifar10c": {"class_names": list(CLASSES)},
+    "cifar10c": {"class_names": list(CIFAR_CLASSES)},
 }
 _FILE = re.compile(r"(.*)_([0-9]{1,9})_([0-9]{1,9})\.[^.]+")
 
@@ -32,6 +38,52 @@ class Release:
     listing: Listing
     conflict: float
     family: str
+
+
+def matches(path: Path) -> bool:
+    """Whether a folder has this layout."""
+    return bool(ratios(path))
+
+
+def read(folder: Path, recipe: DataSpec, family: str | None = None) -> Found:
+    """The images at the recipe's ratio."""
+    listed = list_release(folder, recipe.conflict)
+    family = family or listed.family
+    size = recipe.image_size or (BFFHQ_SIZE if family == "bffhq" else None)
+    found = decode(listed.listing, replace(recipe, conflict=listed.conflict, image_size=size))
+    return replace(found, family=family, has_ratio=True)
+
+
+def read_named(recipe: DataSpec, roots: Sequence[Path]) -> Found:
+    """BFFHQ, which exists only in this layout."""
+    renamed = (root for root in roots if ratios(root) and (root / "valid").is_dir())
+    if folder := _released("bffhq", roots) or next(renamed, None):
+        return read(folder, recipe, "bffhq")
+    how = (
+        "Download it by the link in the README of github.com/kakaoenterprise/"
+        "Learning-Debiased-Disentangled, unpack it so that DIR/bffhq/0.5pct exists, and pass "
+        "--data-root DIR or set DGW_INTERP_DATA=DIR"
+    )
+    raise MissingDataError(
+        f"BFFHQ was not found{''.join(f' in {root}' for root in roots[:1])}, and has no automatic "
+        f"download. {how}; or use --data cmnist-mini, which needs no download.",
+        f"BFFHQ was not found. {how}.",
+    )
+
+
+def in_place_of(recipe: DataSpec, roots: Sequence[Path]) -> Found | None:
+    """The released copy of a generated set, for when there are no images to generate it from."""
+    plain = set(recipe.to_dict()) <= {"source", "conflict", "root", "image_size", "skip_bad"}
+    if not plain or not (folder := _released(recipe.source, roots)):
+        return None
+    note(f"There are no source images to make {recipe.source} from, so {folder} is read.")
+    return read(folder, replace(recipe, source=str(folder), root=None))
+
+
+def _released(name: str, roots: Sequence[Path]) -> Path | None:
+    """The released folder of a set, in or as one of `roots`."""
+    candidates = (path for root in roots for path in (root / name, root) if path.name == name)
+    return next(filter(ratios, candidates), None)
 
 
 def _ratio(folder: Path) -> float | None:

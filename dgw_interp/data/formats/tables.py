@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dgw_interp.config.data import DataSpec
-from dgw_interp.data.formats.listing import Listing, Row
+from dgw_interp.data.formats.found import Found
+from dgw_interp.data.formats.listing import Listing, Row, decode
 from dgw_interp.data.formats.text import DELIMITERS, clean, read_text, records
 from dgw_interp.data.io.progress import note, some
 from dgw_interp.data.sets import SPLIT_NAMES
@@ -38,6 +39,22 @@ class _Header:
     line: int
     names: list[str]
     celeba: bool
+
+
+def matches(path: Path) -> bool:
+    """Whether `path` is a table, or a folder that holds its own. A file that no format claims is
+    read as a table too."""
+    if path.is_dir():
+        return table_in(path) is not None
+    return path.is_file() and path.suffix.lower() in (".csv", ".tsv")
+
+
+def read(path: Path, recipe: DataSpec) -> Found:
+    """The images that a table lists."""
+    table = table_in(path) or path
+    if table != path:
+        note(f"Reading the labels of {path} from {table.name}.")
+    return decode(list_table(table, recipe), recipe)
 
 
 def table_in(folder: Path) -> Path | None:

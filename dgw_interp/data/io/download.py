@@ -10,7 +10,7 @@ from typing import Any
 
 from dgw_interp.data.io import cache
 from dgw_interp.data.io.progress import note
-from dgw_interp.errors import DGWError
+from dgw_interp.errors import DGWError, MissingDataError
 from dgw_interp.files import write
 
 CONNECT_SECONDS = 6.0
@@ -74,11 +74,13 @@ def _connect(url: str) -> Any:
     return response
 
 
-def not_found(name: str, places: Sequence[Path], reason: Exception) -> DGWError:
-    """The error for a set that is neither on disk nor to be downloaded."""
+def not_found(name: str, places: Sequence[Path], reason: Exception, what: str) -> MissingDataError:
+    """The error for a set that is neither on disk nor to be had. `what` says what goes where."""
     where = " or ".join(map(str, places)) or "the cache"
-    return DGWError(
+    return MissingDataError(
         f"{name} was not found in {where}, and could not be downloaded ({reason}). Pass "
         "--data-root DIR, or set DGW_INTERP_DATA, to say where its files are; or use "
-        "--data cmnist-mini, which needs no download."
+        "--data cmnist-mini, which needs no download.",
+        f"{name} was not found, and could not be fetched ({reason}). Download {what}, and pass "
+        "--data-root DIR or set DGW_INTERP_DATA=DIR.",
     )

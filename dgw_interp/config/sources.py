@@ -1,0 +1,46 @@
+"""The registries of named data sets and of formats. They name their readers, and import none."""
+
+from dataclasses import dataclass
+
+_HERE = "dgw_interp.data.formats."
+
+
+@dataclass(frozen=True)
+class Source:
+    """A set that `--data` knows by name."""
+
+    reader: str
+    """A module whose `read_named(recipe, roots)` finds or downloads the set, and returns a `Found`.
+    If it can do neither, it raises `MissingDataError`."""
+    family: str = "other"
+    """Whose presets suit it."""
+    base: str | None = None
+    """For a generated set, the plain set that `plant` is planted in."""
+    plant: str | None = None
+    conflict: float = 0.5
+    """The default percentage of conflicting images."""
+
+
+SOURCES = {
+    "cmnist": Source(_HERE + "mnist", "cmnist", "mnist", "colour"),
+    "cmnist-mini": Source(_HERE + "mnist", "cmnist", "mnist-mini", "colour", conflict=5),
+    "decoy-mnist": Source(_HERE + "mnist", "cmnist", "mnist", "square"),
+    "decoy-mini": Source(_HERE + "mnist", "cmnist", "mnist-mini", "square", conflict=5),
+    "cifar10c": Source(_HERE + "cifar", "cifar10c", "cifar10", "corruption"),
+    "bffhq": Source(_HERE + "release", "bffhq"),
+    "mnist": Source(_HERE + "mnist", "cmnist"),
+    "mnist-mini": Source(_HERE + "mnist", "cmnist", conflict=5),
+    "fashion-mnist": Source(_HERE + "mnist", "cmnist"),
+    "cifar10": Source(_HERE + "cifar", "cifar10c"),
+}
+
+FORMATS = {
+    "a label table": _HERE + "tables",
+    "LFA's release": _HERE + "release",
+    "IDX files": _HERE + "mnist",
+    "CIFAR's batches": _HERE + "cifar",
+    "LfF's arrays": _HERE + "lff",
+    "class folders": _HERE + "folders",
+}
+"""What a path may hold, and a module with `matches(path)` and `read(path, recipe)`, which returns
+a `Found`. The first that matches reads it."""

@@ -1,0 +1,18 @@
+"""What every reader returns."""
+
+from dataclasses import dataclass
+
+from dgw_interp.config.data import DataSpec
+from dgw_interp.data.split import Split
+
+
+@dataclass(frozen=True)
+class Found:
+    """The splits that a source has, before any bias is planted. Missing ones are drawn later."""
+
+    splits: dict[str, Split]
+    recipe: DataSpec
+    """With whatever reading decided: the ratio of a released folder, the size of its images."""
+    family: str = "other"
+    has_ratio: bool = False
+    """Whether `recipe.conflict` chose among the source's own files."""
