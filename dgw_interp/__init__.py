@@ -16,9 +16,12 @@ _HOMES = {
     "analysis.checks": ("check_maps",),
     "analysis.cka": ("CKAPanels", "cka", "cka_panels"),
     "analysis.embedding": ("EmbeddingPanels", "embed"),
+    "analysis.entry": ("Analysis", "Option"),
     "analysis.evaluation": ("evaluate",),
     "analysis.masks": ("masks",),
     "analysis.ranking": ("rank",),
+    "analysis.registry": ("register_analysis",),
+    "analysis.result": ("Origin", "Result"),
     "analysis.swapping": ("swap",),
     "config.base": ("Config",),
     "data": ("Dataset", "Split", "as_split", "dataset", "make_dataset"),
@@ -34,6 +37,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "Analysis",
     "Batch",
     "CKAPanels",
     "CalibrationPanels",
@@ -43,6 +47,9 @@ __all__ = [
     "Dataset",
     "EmbeddingPanels",
     "Method",
+    "Option",
+    "Origin",
+    "Result",
     "Split",
     "Subject",
     "__version__",
@@ -62,6 +69,7 @@ __all__ = [
     "masks",
     "metrics",
     "rank",
+    "register_analysis",
     "register_encoder",
     "register_method",
     "swap",
@@ -76,9 +84,12 @@ if TYPE_CHECKING:
     from dgw_interp.analysis.checks import check_maps
     from dgw_interp.analysis.cka import CKAPanels, cka, cka_panels
     from dgw_interp.analysis.embedding import EmbeddingPanels, embed
+    from dgw_interp.analysis.entry import Analysis, Option
     from dgw_interp.analysis.evaluation import evaluate
     from dgw_interp.analysis.masks import masks
     from dgw_interp.analysis.ranking import rank
+    from dgw_interp.analysis.registry import register_analysis
+    from dgw_interp.analysis.result import Origin, Result
     from dgw_interp.analysis.swapping import swap
     from dgw_interp.config.base import Config
     from dgw_interp.data import Dataset, Split, as_split, dataset, make_dataset

@@ -4,36 +4,50 @@ import logging
 import os
 import sys
 import warnings
+from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from importlib import import_module
 from typing import Annotated, Any
 
 from cyclopts import App, CycloptsError, Parameter
 
 from dgw_interp._version import __version__
+from dgw_interp.analysis.registry import analyses
+from dgw_interp.cli.generated import command_of
 from dgw_interp.cli.reply import Reply, console, show, text
 from dgw_interp.errors import DGWError, DGWWarning
 from dgw_interp.plugins import plugged_in
 
 # Each command is the function `command` of a module in this package that imports torch late.
+# The analyses come from their registry, and are listed before `audit`.
 COMMANDS: dict[str, str] = {
     "demo": "demo",
     "train": "train",
     "info": "info",
     "import": "import_files",
     "data": "data",
-    "eval": "eval",
-    "masks": "masks",
-    "embed tsne": "embed",
-    "cka": "cka",
-    "calibration": "calibration",
-    "attribute": "attribute",
-    "swap": "swap",
-    "rank": "rank",
     "audit": "audit",
     "study": "study",
 }
+
+
+def _add_commands(app: App, *, plugins: bool) -> None:
+    """Give `app` those that it lacks."""
+    for order, (name, module) in enumerate(COMMANDS.items()):
+        if name in app:
+            continue
+        command = import_module(f"dgw_interp.cli.{module}").command
+        if isinstance(command, App):
+            command.sort_key = (order, 0)
+            app.command(command)
+        else:
+            app.command(command, name=name, sort_key=(order, 0))
+    before = list(COMMANDS).index("audit") - 1
+    for order, entry in enumerate(analyses(plugins=plugins).values(), 1):
+        if entry.name not in app:
+            command = import_module(entry.command).command if entry.command else command_of(entry)
+            app.command(command, name=[entry.name, *entry.aliases], sort_key=(before, order))
 
 
 def build() -> App:
@@ -46,14 +60,7 @@ def build() -> App:
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
-    for order, (name, module) in enumerate(COMMANDS.items()):
-        command = import_module(f"dgw_interp.cli.{module}").command
-        if isinstance(command, App):
-            command.sort_key = order
-            app.command(command)
-        else:
-            app.command(command, name=name.split(), sort_key=order)
-
+    _add_commands(app, plugins=False)
     app.meta.suppress_keyboard_interrupt = False  # It does not inherit this.
 
     @app.meta.default
@@ -62,7 +69,7 @@ def build() -> App:
         json: Annotated[bool, Parameter(help="Print one JSON object and nothing else.")] = False,
         plugin: Annotated[
             list[str] | None,
-            Parameter(help="A FILE.py or module that registers methods or encoders. Repeatable."),
+            Parameter(help="A FILE.py or module that adds methods or analyses. Repeatable."),
         ] = None,
     ) -> int:
         if not tokens:
@@ -70,7 +77,7 @@ def build() -> App:
             return 0
         command, bound, _ = app.parse_args(tokens, exit_on_error=False, print_error=False)
         # Users' model files may print, and standard output belongs to the reply.
-        with redirect_stdout(sys.stderr), plugged_in(plugin or ()):
+        with redirect_stdout(sys.stderr):
             reply = command(*bound.args, **bound.kwargs)
         if not isinstance(reply, Reply):
             return 0
@@ -119,11 +126,22 @@ def _out_of_memory(error: Exception) -> bool:
     return isinstance(error, MemoryError) or any(word in str(error) for word in words)
 
 
+def _plugins_in(arguments: Sequence[str]) -> list[str]:
+    parser = ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--plugin", action="append", nargs="?", default=[])
+    return list(filter(None, parser.parse_known_args(arguments)[0].plugin))
+
+
 def run(arguments: Sequence[str]) -> int:
     """Run one command line and return its exit code."""
     try:
-        with _messages_on_stderr():
-            return build().meta(list(arguments), exit_on_error=False, print_error=False) or 0
+        with _messages_on_stderr(), ExitStack() as stack:
+            app = build()
+            with redirect_stdout(sys.stderr):
+                # Plug-ins load before parsing, since they may bring the command.
+                stack.enter_context(plugged_in(_plugins_in(arguments)))
+                _add_commands(app, plugins=bool(arguments) and arguments[0] not in app)
+            return app.meta(list(arguments), exit_on_error=False, print_error=False) or 0
     except CycloptsError as error:
         _say(f"Error: {error} Run the command with --help for its options.")
     except DGWError as error:

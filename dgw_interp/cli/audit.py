@@ -1,22 +1,19 @@
 """The `audit` command."""
 
 from dataclasses import replace
-from typing import Annotated, Literal, get_args
+from typing import Annotated
 
+from dgw_interp.analysis.registry import USUAL, analysis
 from dgw_interp.cli.analysis_options import DEFAULTS, AnalysisOptions, open_cases
 from dgw_interp.cli.masks import SEVERAL
 from dgw_interp.cli.reply import Reply
 from dgw_interp.errors import DGWError
 
-Analysis = Literal[
-    "eval", "masks", "attribute", "embed", "calibration", "cka", "swap", "rank", "none"
-]
-
 
 def command(
     *,
     options: AnalysisOptions = DEFAULTS,
-    analyses: Annotated[tuple[Analysis, ...], SEVERAL] = get_args(Analysis)[:6],
+    analyses: Annotated[tuple[str, ...], SEVERAL] = USUAL,
     images: int | None = None,
 ) -> Reply:
     """Whether each model uses a shortcut, with every analysis that applies, as one HTML page.
@@ -24,11 +21,14 @@ def command(
     The page goes into --out with its figures. If --out ends in .html, only the page is written.
 
     Args:
-        analyses: The analyses after the verdict, by default all but swap and rank.
+        analyses: The commands to run after the verdict, or none. By default eval, masks,
+            attribute, embed, calibration and cka.
         images: How many images `attribute` explains.
     """
     from dgw_interp.report.notices import recorded_warnings
 
+    if analyses is not USUAL:
+        analyses = tuple(analysis(name).name for name in analyses if name != "none")
     alone = options.out.suffix.lower() in (".html", ".htm")
     if alone and options.out.is_dir():
         raise DGWError(f"--out {options.out} is a folder. Give the page another name.")
@@ -47,7 +47,7 @@ def command(
     ]
     audit = audit_sources(
         sources,
-        analyses=[name for name in analyses if name != "none"],
+        analyses=analyses,
         limit=options.limit,
         images=images,
         seed=options.seed,

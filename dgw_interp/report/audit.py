@@ -3,32 +3,22 @@
 import copy
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from dgw_interp import files
-from dgw_interp.analysis import shortcut
-from dgw_interp.analysis.attribution import attribute
-from dgw_interp.analysis.calibration import calibration
-from dgw_interp.analysis.cka import cka_panels
-from dgw_interp.analysis.embedding import embed
-from dgw_interp.analysis.evaluation import evaluate
+from dgw_interp.analysis import registry, shortcut
+from dgw_interp.analysis.entry import Analysis
 from dgw_interp.analysis.inputs import checked_seed, split_for
-from dgw_interp.analysis.masks import masks
 from dgw_interp.analysis.result import Origin, Result
-from dgw_interp.data import Dataset, Split, load_dataset
+from dgw_interp.data import Dataset, load_dataset
 from dgw_interp.errors import DGWError, unknown
+from dgw_interp.report.model import ModelAudit
 from dgw_interp.report.notices import recorded_warnings
-from dgw_interp.report.result import Audit, ModelAudit
+from dgw_interp.report.result import Audit
 from dgw_interp.report.sources import Source, commands
-from dgw_interp.subject.base import Subject
 from dgw_interp.subject.wrapped import Model, as_subject
-
-ANALYSES = ("eval", "masks", "attribute", "embed", "calibration", "cka")
-ON_REQUEST = ("swap", "rank")
-PICTURED = 2000
-"""Without a limit, the most images for masks, embed and cka."""
 
 _log = logging.getLogger("dgw_interp")
 
@@ -37,7 +27,7 @@ def audit(
     models: Model | Sequence[Model],
     data: Any = None,
     *,
-    analyses: str | Sequence[str] = ANALYSES,
+    analyses: str | Sequence[str] = registry.USUAL,
     limit: int | None = None,
     images: int | None = None,
     seed: int = 0,
@@ -48,8 +38,8 @@ def audit(
         models: One or several subjects, modules or paths of checkpoints.
         data: A split, a data set (for its test split), or anything that `as_split` takes; or a
             dictionary of them by model name. By default, each checkpoint's own test split.
-        analyses: Of `eval`, `masks`, `attribute`, `embed`, `calibration` and `cka`, and on
-            request `swap` and `rank`. With none, only the verdict is made.
+        analyses: The names of analyses. By default `eval`, `masks`, `attribute`, `embed`,
+            `calibration`, `cka` and any other that runs unasked. With none, only the verdict.
         limit: The most images for anything. By default the verdict, `eval` and `calibration`
             use all of them, and `masks`, `embed` and `cka` 2,000.
         images: How many images `attribute` explains.
@@ -105,85 +95,95 @@ def audit_sources(
     warned: Sequence[str] = (),
 ) -> Audit:
     """`audit`, for models that are already paired with their data."""
-    names = [analyses] if isinstance(analyses, str) else analyses
-    for name in names:
-        if name not in ANALYSES + ON_REQUEST:
-            raise unknown("analysis", name, ANALYSES + ON_REQUEST)
     if not sources:
         raise DGWError("There is no model to audit. Pass at least one.")
     if any(count is not None and count < 1 for count in (limit, images)):
         raise DGWError("--limit and --images must be at least 1.")
-    chosen, seed = tuple(n for n in ANALYSES + ON_REQUEST if n in names), checked_seed(seed)
-    limits = dict.fromkeys(("masks", "embed", "cka"), limit or PICTURED)
-    cka = None
+    entries = {name: entry for name, entry in registry.analyses().items() if entry.in_audit}
+    plan = _Plan(entries, _named(analyses, entries), limit, images, checked_seed(seed))
     with recorded_warnings() as said:
-        models = [_audit_one(source, chosen, limit, limits, images, seed) for source in sources]
-    with recorded_warnings() as compared:
-        if "cka" in chosen:
-            _log.info("Comparing layers.")
-            first, *others = (source.subject for source in sources)
-            shared = sources[0].split.sample(limits["cka"], seed)
-            try:
-                cka = cka_panels(first, others, shared, seed=seed)
-            except DGWError as error:
-                for model in models:
-                    model.left_out["cka"] = str(error)
+        models = [_audit_one(source, plan) for source in sources]
+    with recorded_warnings() as noticed:
+        compared = _compare(models, plan)
 
-    # CKA shows every model the first one's images, so its warnings are not about the verdicts.
-    aside = [f"In the layer comparison only: {w}" for w in compared if w not in [*warned, *said]]
-    subset = None if chosen == ANALYSES else chosen or ("none",)
-    options: dict[str, object] = {"limit": limit, "seed": seed}
-    lines = commands("audit", sources, options | {"images": images, "analyses": subset})
-    for name in chosen if lines else ():
-        ran = [m.source for m in models if name in m.results or (name == "cka" and cka)]
-        most = limits.get(name, limit)
-        own = options | {"limit": most if most and any(len(s.split) > most for s in ran) else limit}
-        own |= {"images": images} if name == "attribute" else {}
-        lines += commands(name, ran, own, together=name == "cka")
+    # A comparison shows every model the first one's images, so its warnings are not about verdicts.
+    aside = [f"In comparing the models only: {w}" for w in noticed if w not in [*warned, *said]]
+    chosen = tuple(
+        name for name, entry in entries.items() if any(plan.wants(entry, s) for s in sources)
+    )
     return Audit(
         models=models,
-        cka=cka,
-        commands=lines,
+        compared=compared,
+        commands=_commands(models, compared, plan),
         warnings=list(dict.fromkeys([*warned, *said])) + aside,
-        settings={"analyses": chosen, "limit": limit, "images": images, "seed": seed},
+        settings={"analyses": chosen, "limit": limit, "images": images, "seed": plan.seed},
     )
 
 
-def _audit_one(
-    source: Source,
-    chosen: Sequence[str],
-    limit: int | None,
-    limits: Mapping[str, int],
-    images: int | None,
-    seed: int,
-) -> ModelAudit:
-    subject, split = source.subject, source.split.sample(limit, seed)
-    validation = source.dataset.validation.sample(limit, seed) if source.dataset else None
-    held_out = validation if validation and len(validation) else None
-    analyses: dict[str, Callable[[Subject, Split], Result]] = {
-        "eval": evaluate,
-        "masks": lambda *pair: masks(*pair, seed=seed),
-        "attribute": lambda *pair: attribute(*pair, images=images, seed=seed),
-        "embed": lambda *pair: embed(*pair, seed=seed),
-        "calibration": lambda *pair: calibration(*pair, validation=held_out, seed=seed),
-        "swap": lambda _, part: _swap(source, part, seed),
-        "rank": lambda *_: _rank(source, limit, seed),
-    }
+def _named(analyses: str | Sequence[str], known: Collection[str]) -> tuple[str, ...] | None:
+    if analyses is registry.USUAL:
+        return None
+    names = [analyses] if isinstance(analyses, str) else analyses
+    for name in names:
+        if name not in known:
+            raise unknown("analysis", name, known)
+    return tuple(name for name in known if name in names)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    entries: Mapping[str, Analysis]
+    named: tuple[str, ...] | None
+    """None where the caller left the choice to the audit."""
+    limit: int | None
+    images: int | None
+    seed: int
+
+    def wants(self, entry: Analysis, source: Source) -> bool:
+        if self.named is None:
+            return not entry.unasked(source.subject, source.split)
+        return entry.name in self.named
+
+    def options(self, entry: Analysis) -> dict[str, Any]:
+        return {"images": self.images} if entry.name == "attribute" and self.images else {}
+
+    def run(self, entry: Analysis, source: Source, others: Sequence[Source] = ()) -> Result:
+        """As its command would: on its own default split, unless the audit names another."""
+        _log.info("  %s", entry.name)
+        part, split = source.part, source.split
+        if part == "test" and entry.split != part and source.dataset:
+            part, split = entry.split, source.dataset.split(entry.split)
+        return entry.run(
+            source.subject,
+            split,
+            others=[other.subject for other in others],
+            dataset=source.dataset,
+            part=part,
+            limit=self.limit or entry.limit,
+            seed=self.seed,
+            **self.options(entry),
+        )
+
+
+def _audit_one(source: Source, plan: _Plan) -> ModelAudit:
+    subject, split = source.subject, source.split.sample(plan.limit, plan.seed)
     _log.info("Auditing %s on %s images of %s.", subject.name, f"{len(split):,}", split.name)
-    evidence = shortcut.gather(subject, split, seed)
-    results, left_out = {}, {name: "Not asked for." for name in ANALYSES if name not in chosen}
-    left_out |= {n: why for n, why in _on_request(subject, split).items() if n not in chosen}
-    for name in (name for name in chosen if name in analyses):
-        if name == "masks" and subject.tokens is None:
-            left_out[name] = "Only DGW has attention masks."
-            continue
-        _log.info("  %s", name)
-        try:
-            results[name] = analyses[name](
-                subject, source.split.sample(limits.get(name, limit), seed)
-            )
-        except DGWError as error:
-            left_out[name] = str(error)
+    evidence = shortcut.gather(subject, split, plan.seed)
+    results, left_out = {}, {}
+    for name, entry in plan.entries.items():
+        objection = entry.applies(subject, split)
+        if not plan.wants(entry, source):
+            if not (why := entry.unasked(subject, split)):
+                left_out[name] = "Not asked for."
+            elif not objection:
+                left_out[name] = f"{why} Add {name} to --analyses to include it."
+        elif objection:
+            left_out[name] = objection
+        elif not entry.compares:
+            try:
+                results[name] = plan.run(entry, source)
+            except DGWError as error:
+                left_out[name] = str(error)
     return ModelAudit(
         origin=Origin.of(subject, split),
         verdict=shortcut.decide(evidence),
@@ -194,26 +194,32 @@ def _audit_one(
     )
 
 
-def _rank(source: Source, limit: int | None, seed: int) -> Result:
-    """As the command would: the training images, unless the audit is of another named split."""
-    from dgw_interp.analysis.ranking import rank
-
-    part = "train" if source.part == "test" else source.part
-    return rank(source.subject, source.dataset or source.split, split=part, limit=limit, seed=seed)
-
-
-def _swap(source: Source, split: Split, seed: int) -> Result:
-    from dgw_interp.analysis.swapping import swap
-
-    return swap(source.subject, split, train=source.dataset, seed=seed)
-
-
-def _on_request(subject: Subject, split: Split) -> dict[str, str]:
-    """Those of `ON_REQUEST` that suit the subject, and why they are not run by default."""
+def _compare(models: Sequence[ModelAudit], plan: _Plan) -> dict[str, Result]:
     found = {}
-    with suppress(DGWError):
-        subject.collect(lambda x: subject.classify(subject.features(x)), split.images[:1])
-        found["swap"] = "It trains a decoder first. Add swap to --analyses to include it."
-    if "bias" in subject.branches:
-        found["rank"] = "It shows training images. Add rank to --analyses to include it."
+    for name, entry in plan.entries.items():
+        able = [m for m in models if plan.wants(entry, m.source) and name not in m.left_out]
+        if entry.compares and able:
+            try:
+                found[name] = plan.run(entry, able[0].source, [m.source for m in able[1:]])
+            except DGWError as error:
+                for model in able:
+                    model.left_out[name] = str(error)
     return found
+
+
+def _commands(models: Sequence[ModelAudit], compared: Collection[str], plan: _Plan) -> list[str]:
+    """The command of the audit, then those of its sections."""
+    shared: dict[str, object] = {"limit": plan.limit, "seed": plan.seed}
+    subset = None if plan.named is None else plan.named or ("none",)
+    own = {"images": plan.images, "analyses": subset}
+    lines = commands("audit", [model.source for model in models], shared | own)
+    for name, entry in plan.entries.items() if lines else ():
+        ran = [
+            model.source
+            for model in models
+            if name in model.results or (name in compared and name not in model.left_out)
+        ]
+        most = plan.limit or entry.limit
+        capped = {"limit": most} if most and any(len(each.split) > most for each in ran) else {}
+        lines += commands(name, ran, shared | capped | plan.options(entry), together=entry.compares)
+    return lines

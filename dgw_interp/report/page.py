@@ -3,8 +3,9 @@
 import base64
 import io
 import re
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -12,23 +13,10 @@ from markupsafe import Markup
 from PIL import Image
 
 from dgw_interp._version import __version__
-from dgw_interp.analysis import shortcut
-from dgw_interp.analysis.attribution import METHODS
+from dgw_interp.analysis import registry, shortcut
 from dgw_interp.analysis.masks import MAP_NAMES
-
-if TYPE_CHECKING:
-    from dgw_interp.report.result import Audit
-
-TITLES = {
-    "eval": "Accuracy by group",
-    "masks": "Attention masks",
-    "attribute": "Attributions",
-    "embed": "Feature embeddings",
-    "calibration": "Calibration",
-    "cka": "Layer similarity",
-    "swap": "Feature swapping",
-    "rank": "Ranking of training images",
-}
+from dgw_interp.analysis.result import Result
+from dgw_interp.report.model import ModelAudit
 
 
 def _data_uri(png: bytes) -> str:
@@ -62,17 +50,17 @@ def _visible(value: Any) -> Any:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], value)
 
 
-def _left_out(audit: "Audit") -> dict[tuple[str, str], list[str]]:
+def _left_out(models: Sequence[ModelAudit]) -> dict[tuple[str, str], list[str]]:
     """The models that lack each analysis, by analysis and reason."""
     found: dict[tuple[str, str], list[str]] = {}
-    for model in audit.models:
+    for model in models:
         for name, reason in model.left_out.items():
-            found.setdefault((TITLES.get(name, name), reason), []).append(model.origin.subject)
+            found.setdefault((name, reason), []).append(model.origin.subject)
     return found
 
 
-def page(audit: "Audit") -> str:
-    """The HTML of an audit."""
+def page(models: Sequence[ModelAudit], compared: Mapping[str, Result], **parts: Any) -> str:
+    """The HTML of an audit. `parts` are its pictures, commands, warnings, settings and notes."""
     environment = Environment(
         loader=PackageLoader("dgw_interp.report"),
         autoescape=True,
@@ -89,13 +77,18 @@ def page(audit: "Audit") -> str:
         "percent": lambda rate: _number(rate, 1, 100),
         "count": lambda count: f"{count:,}",
     }
-    environment.globals |= {"audit": audit, "rule": shortcut, "titles": TITLES}
-    environment.globals |= {"methods": METHODS, "map_names": MAP_NAMES}
-    present = {name for model in audit.models for name in model.results}
-    present |= {"cka"} if audit.cka else set()
+    entries = registry.analyses()
+    environment.globals |= parts | {"models": models, "entries": entries, "rule": shortcut}
+    environment.globals |= {"map_names": MAP_NAMES}
+    sections = {
+        name: [compared[name]]
+        if name in compared
+        else [model.results[name] for model in models if name in model.results]
+        for name in entries
+    }
     return environment.get_template("audit.html").render(
-        sections=[name for name in TITLES if name in present],
-        left_out=_left_out(audit),
+        sections={name: results for name, results in sections.items() if results},
+        left_out=_left_out(models),
         style=Markup((files("dgw_interp.report") / "templates/audit.css").read_text("utf-8")),
         version=__version__,
     )

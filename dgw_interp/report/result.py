@@ -8,38 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from dgw_interp import files
-from dgw_interp.analysis import shortcut
-from dgw_interp.analysis.result import Origin, Result
+from dgw_interp.analysis.result import Result
 from dgw_interp.plots.style import checked_formats, render
-from dgw_interp.report.sources import Source
-
-
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class ModelAudit:
-    """One model's verdict and analyses."""
-
-    origin: Origin
-    verdict: shortcut.Verdict
-    evidence: shortcut.Evidence
-    results: dict[str, Any]
-    """By analysis: what `evaluate`, `masks`, `attribute` and the others returned."""
-    left_out: dict[str, str]
-    """By analysis, why it has no result."""
-    source: Source
-
-    def to_dict(self) -> dict[str, Any]:
-        """The verdict, its evidence, and each analysis's own JSON."""
-        found = self.evidence
-        rates = {"": found.accuracy, "aligned_": found.aligned, "conflicting_": found.conflicting}
-        rates["worst_group_"] = found.worst_group
-        return files.plain(
-            self.origin.to_dict()
-            | {"verdict": self.verdict.outcome, "headline": self.verdict.headline}
-            | {"reason": self.verdict.reason, "threshold": shortcut.THRESHOLD}
-            | {f"{kind}accuracy": rate and rate.value for kind, rate in rates.items()}
-            | {"evidence": found.to_dict(), "left_out": self.left_out}
-            | {"analyses": {name: result.to_dict() for name, result in self.results.items()}}
-        )
+from dgw_interp.report.model import ModelAudit
+from dgw_interp.report.page import page
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -47,8 +19,8 @@ class Audit:
     """Verdicts and analyses that can save themselves as one page, or as separate files."""
 
     models: Sequence[ModelAudit]
-    cka: Result | None
-    """The first model against each other one, or against itself."""
+    compared: Mapping[str, Result]
+    """By analysis, the results that take all the models at once."""
     commands: Sequence[str]
     """Command lines that reproduce it. Empty if a model or its data exists only in Python."""
     warnings: Sequence[str]
@@ -57,10 +29,15 @@ class Audit:
     """Your own sentences for the top of the page. Append to it before saving."""
 
     @property
+    def cka(self) -> Result | None:
+        """The first model's layers against each other one's, or against its own."""
+        return self.compared.get("cka")
+
+    @property
     def results(self) -> list[Result]:
         """Every analysis's result."""
         own = [result for model in self.models for result in model.results.values()]
-        return own + ([self.cka] if self.cka else [])
+        return [*own, *self.compared.values()]
 
     @cached_property
     def pictures(self) -> dict[str, bytes]:
@@ -73,14 +50,14 @@ class Audit:
         return {
             "results": [model.to_dict() for model in self.models],
             "cka": self.cka.to_dict()["results"] if self.cka else None,
+            "compared": {n: each.to_dict() for n, each in self.compared.items() if n != "cka"},
             **files.plain({k: getattr(self, k) for k in ("commands", "warnings", "settings")}),
         }
 
     def html(self) -> str:
         """The page, with its styles and pictures inside it."""
-        from dgw_interp.report.page import page
-
-        return page(self)
+        parts = ("pictures", "commands", "warnings", "settings", "notes")
+        return page(self.models, self.compared, **{name: getattr(self, name) for name in parts})
 
     def save(self, file: str | os.PathLike[str] = "audit.html") -> Path:
         """Write the page. A folder gets `audit.html`."""

@@ -11,8 +11,9 @@ TRAIN = ("train", "--data", "cmnist-mini", "--steps", "2", "--out", "m")
 
 HELP = """
 import sys
+from dgw_interp.analysis.registry import analyses
 from dgw_interp.cli.app import COMMANDS, run
-for words in [[], *([name.split()[0]] for name in COMMANDS)]:
+for words in [[], *([name] for name in [*COMMANDS, *analyses()])]:
     assert run([*words, "--help"]) == 0
 assert not {"torch", "matplotlib", "sklearn", "numba"} & sys.modules.keys()
 """

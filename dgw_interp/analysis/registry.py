@@ -1,0 +1,187 @@
+"""Every analysis, by name. The command line, the audit and studies all read this list."""
+
+import re
+from typing import TYPE_CHECKING, Literal
+
+from dgw_interp.analysis.entry import Analysis, Option
+from dgw_interp.errors import DGWError, unknown
+from dgw_interp.plugins import load_plugins
+
+if TYPE_CHECKING:
+    from dgw_interp.data import Split
+    from dgw_interp.subject.base import Subject
+
+_BRANCH = Literal["intrinsic", "bias"]
+_CHECKS = Option(
+    Literal["alignment", "shift", "selectivity", "use", "deletion", "randomisation"],
+    "The checks to run.",
+    several=True,
+)
+_PICTURED = 2000
+
+USUAL = ("eval", "masks", "attribute", "embed", "calibration", "cka")
+"""The default of an audit's `analyses`. This very tuple stands for all that run unasked."""
+
+
+def _cannot_swap(subject: "Subject", split: "Split") -> str | None:
+    if "bias" not in subject.branches:
+        return "It needs intrinsic and bias features, as LFA and DGW have."
+    try:
+        subject.collect(lambda x: subject.classify(subject.features(x)), split.images[:1])
+    except DGWError as error:
+        return str(error)
+    return None
+
+
+BUILT_IN = (
+    Analysis(
+        name="eval",
+        title="Accuracy by group",
+        about="A model that uses the bias does well on the aligned groups and badly on the rest.",
+        function="dgw_interp.analysis.evaluation:evaluate",
+        command="dgw_interp.cli.eval",
+    ),
+    Analysis(
+        name="masks",
+        title="Attention masks",
+        about="An overlay can look convincing and mean nothing, so each mask faces six checks, "
+        "each against a control. It is called faithful only if it passes all but selectivity.",
+        function="dgw_interp.analysis.masks:masks",
+        command="dgw_interp.cli.masks",
+        options={
+            "by": Option(Literal["slot", "class", "bias"], "The figures to draw.", several=True),
+            "slots": Option(int, "The slots to draw.", low=1, high=128, several=True),
+            "checks": _CHECKS,
+        },
+        limit=_PICTURED,
+        applies=lambda subject, _: None if subject.tokens else "Only DGW has attention masks.",
+    ),
+    Analysis(
+        name="attribute",
+        title="Attributions",
+        about="The pixels behind each prediction, held to the same checks as attention masks. A "
+        "map shows where a model looks, not what it reads there: colour and shape can share the "
+        "same pixels.",
+        function="dgw_interp.analysis.attribution:attribute",
+        command="dgw_interp.cli.attribute",
+        options={
+            "methods": Option(
+                Literal["integrated-gradients", "grad-cam", "occlusion", "slots"],
+                "The methods to run.",
+                several=True,
+            ),
+            "branch": Option(_BRANCH, "Explain only this branch's head."),
+            "images": Option(int, "How many images to attribute.", low=1, high=10_000),
+            "steps": Option(int, "The steps of Integrated Gradients.", low=2, high=10_000),
+            "checks": _CHECKS,
+        },
+    ),
+    Analysis(
+        name="embed",
+        aliases=("tsne",),
+        title="Feature embeddings",
+        about="Whether features cluster by class or by bias. A V-score runs from 0 (k-means "
+        "clusters ignore the label) to 1 (they match it).",
+        function="dgw_interp.analysis.embedding:embed",
+        command="dgw_interp.cli.embed",
+        options={
+            "projection": Option(Literal["tsne", "umap"], "How to reach two dimensions."),
+            "branch": Option(_BRANCH, "Embed only this branch's features."),
+            "by": Option(Literal["class", "bias"], "The labels that colour the points."),
+            "perplexity": Option(float, "The neighbourhood of t-SNE.", low=2, high=1000),
+            "neighbours": Option(int, "The neighbourhood of UMAP.", low=2, high=1000),
+        },
+        limit=_PICTURED,
+        panels="dgw_interp.analysis.embedding:EmbeddingPanels",
+        panel_options=("by",),
+    ),
+    Analysis(
+        name="calibration",
+        title="Calibration",
+        about="Whether confidence matches accuracy. A shortcut tends to make a model confidently "
+        "wrong on conflicting images. ECE is the top-label expected calibration error.",
+        function="dgw_interp.analysis.calibration:calibration",
+        command="dgw_interp.cli.calibration",
+        options={
+            "subset": Option(Literal["all", "aligned", "conflicting"], "The images to draw."),
+            "bins": Option(int, "The number of confidence bins.", low=2, high=1000),
+        },
+        panels="dgw_interp.analysis.calibration:CalibrationPanels",
+        panel_options=("subset",),
+    ),
+    Analysis(
+        name="cka",
+        title="Layer similarity",
+        about="Centred kernel alignment of each layer of the first model with each layer of the "
+        "others, or of itself. At 1, two layers arrange the images alike.",
+        function="dgw_interp.analysis.cka:cka_panels",
+        command="dgw_interp.cli.cka",
+        options={
+            "layers": Option(str, "The layers to compare.", several=True),
+            "first_branch": Option(_BRANCH, "The branch of the first model in every panel."),
+            "kernel": Option(Literal["linear", "rbf"], "The kernel of CKA."),
+            "batch_size": Option(int, "The largest block of images.", low=4, high=4096),
+        },
+        limit=_PICTURED,
+        compares=True,
+    ),
+    Analysis(
+        name="swap",
+        title="Feature swapping",
+        about="One image's intrinsic features joined to another's bias features, and decoded. If "
+        "the branches are disentangled, a row keeps its object and a column its bias.",
+        function="dgw_interp.analysis.swapping:swap",
+        command="dgw_interp.cli.swap",
+        options={
+            "steps": Option(int, "The decoder's training steps.", low=1, high=10**7),
+            "decoder": Option(Literal["auto", "mlp", "conv"], "The kind of decoder."),
+            "repaint": Option(bool, "Whether the decoder trains on repainted images."),
+        },
+        applies=_cannot_swap,
+        unasked=lambda *_: "It trains a decoder first.",
+    ),
+    Analysis(
+        name="rank",
+        title="Ranking of training images",
+        about="The images that the bias head finds hardest. They tend to be those that contradict "
+        "the shortcut, and are found without bias labels.",
+        function="dgw_interp.analysis.ranking:rank",
+        command="dgw_interp.cli.rank",
+        options={
+            "images": Option(int, "How many of the highest ranks to draw.", low=1, high=400),
+            "one_pass": Option(bool, "Compute the weights from the saved model."),
+        },
+        split="train",
+        applies=lambda subject, _: (
+            None if "bias" in subject.branches else "It needs a model with a bias branch."
+        ),
+        unasked=lambda *_: "It shows training images.",
+    ),
+)
+_registered: dict[str, Analysis] = {}
+
+
+def register_analysis(entry: Analysis) -> None:
+    """Make an analysis a command, a section of the audit and a kind of figure in studies."""
+    if not isinstance(entry, Analysis):
+        raise DGWError("register_analysis takes a dgw_interp.Analysis.")
+    if not re.fullmatch(r"[a-z][a-z0-9-]{0,39}", entry.name):
+        raise DGWError(f"Name the analysis {entry.name!r} with a-z, 0-9 and -, as a command is.")
+    taken = {name for each in BUILT_IN for name in (each.name, *each.aliases)}
+    if entry.name in taken | {"none", "curves"}:
+        raise DGWError(f"The name {entry.name!r} is built in. Register yours under another.")
+    _registered[entry.name] = entry
+
+
+def analyses(*, plugins: bool = True) -> dict[str, Analysis]:
+    """Every analysis. Without `plugins`, none is imported that has not been already."""
+    if plugins:
+        load_plugins()
+    return {entry.name: entry for entry in BUILT_IN} | _registered
+
+
+def analysis(name: str) -> Analysis:
+    """The analysis of that name."""
+    if name not in (known := analyses()):
+        raise unknown("analysis", name, known)
+    return known[name]
