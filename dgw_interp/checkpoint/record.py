@@ -2,7 +2,10 @@
 
 import json
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PlainValidator, ValidateAs
+from typing_extensions import TypedDict
 
 from dgw_interp._version import __version__
 from dgw_interp.config.base import Config
@@ -11,30 +14,49 @@ from dgw_interp.errors import DGWError
 from dgw_interp.files import plain
 from dgw_interp.methods.base import Task
 from dgw_interp.methods.registry import method_type
+from dgw_interp.validation import checked
 
 FORMAT_VERSION = 1
 MAX_CLASSES = 100_000
+
+_Count = Annotated[int, Field(strict=True, ge=0, lt=2**63)]
+_Side = Annotated[_Count, Field(ge=1, le=MAX_IMAGE_SIZE)]
+_Names = Annotated[tuple[str, ...], Field(max_length=MAX_CLASSES)]
+_Scores = dict[str, Annotated[float, Field(strict=True)] | None]
+
+
+class _Entry(TypedDict):
+    step: _Count
+    losses: _Scores
+    validation: _Scores
+    test: _Scores
+
+
+def _config(values: Any) -> Config:
+    if not (isinstance(values, dict) and isinstance(values.get("method"), str)):
+        raise ValueError
+    return method_type(values["method"], values).config_type.from_dict(values)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
     """Everything in a checkpoint but the tensors."""
 
-    config: Config
-    data: DataSpec
+    config: Annotated[Config, PlainValidator(_config)]
+    data: Annotated[DataSpec, PlainValidator(DataSpec.from_dict)]
     fingerprint: str
     """Of the training data; empty for imported weights, whose data we never saw."""
-    class_names: tuple[str, ...]
-    bias_names: tuple[str, ...]
-    aligned_bias: tuple[int, ...] = ()
+    class_names: Annotated[_Names, Field(min_length=2)]
+    bias_names: _Names
+    aligned_bias: tuple[_Count, ...] = ()
     """The bias value that went with each class in training; empty if it was not recorded."""
-    image_size: tuple[int, int]
-    step: int
+    image_size: tuple[_Side, _Side]
+    step: _Count
     """The step whose weights were kept."""
-    trained_steps: int
-    selection: str
+    trained_steps: _Count
+    selection: Annotated[str, ValidateAs(Literal["validation", "last", "oracle"], str)]
     """The rule that chose `step`: validation, last or oracle."""
-    history: tuple[dict[str, Any], ...] = ()
+    history: tuple[Annotated[dict[str, Any], ValidateAs(_Entry, dict)], ...] = ()
     """One entry an evaluation: `step`, `losses`, and accuracies under `validation` and `test`."""
     package_version: str = __version__
 
@@ -79,62 +101,14 @@ class Record:
                 f"It has the newer format {version}, and dgw-interp {__version__} reads up to "
                 f"format {FORMAT_VERSION}. Upgrade dgw-interp."
             )
-        values.setdefault("aligned_bias", [])
-        for key, valid in _VALID.items():
-            if key not in values or not valid(values[key]):
-                raise DGWError(_damaged(f"`{key}` is missing, malformed or past its limit"))
-        if (aligned := values["aligned_bias"]) and (
-            len(aligned) != len(values["class_names"]) or max(aligned) >= len(values["bias_names"])
+        cause = "`{}` is missing, malformed or past its limit"
+        record: Self = checked(cls, values, lambda found: _damaged(cause.format(found.path[0])))
+        if (aligned := record.aligned_bias) and (
+            len(aligned) != len(record.class_names) or max(aligned) >= len(record.bias_names)
         ):
             raise DGWError(_damaged("`aligned_bias` does not fit its classes and bias values"))
-        values = {key: values[key] for key in _VALID}
-        values |= {key: tuple(value) for key, value in values.items() if isinstance(value, list)}
-        config = values["config"]
-        values["config"] = method_type(config["method"], config).config_type.from_dict(config)
-        values["data"] = DataSpec.from_dict(values["data"])
-        return cls(**values)
+        return record
 
 
 def _damaged(cause: str) -> str:
     return f"Its metadata is damaged: {cause}. Restore it from a copy, or train again."
-
-
-def _is_count(value: Any) -> bool:
-    return type(value) is int and 0 <= value < 2**63
-
-
-def _is_text(value: Any) -> bool:
-    return isinstance(value, str)
-
-
-def _is_list(value: Any, valid: Any, shortest: int, longest: int) -> bool:
-    return isinstance(value, list) and shortest <= len(value) <= longest and all(map(valid, value))
-
-
-def _is_entry(entry: Any) -> bool:
-    return (
-        isinstance(entry, dict)
-        and _is_count(entry.get("step"))
-        and all(
-            isinstance(part, dict) and all(v is None or type(v) is float for v in part.values())
-            for part in map(entry.get, ("losses", "validation", "test"))
-        )
-    )
-
-
-_VALID: dict[str, Any] = {
-    "config": lambda value: isinstance(value, dict) and _is_text(value.get("method")),
-    "data": lambda value: isinstance(value, dict),
-    "fingerprint": _is_text,
-    "class_names": lambda value: _is_list(value, _is_text, 2, MAX_CLASSES),
-    "bias_names": lambda value: _is_list(value, _is_text, 0, MAX_CLASSES),
-    "aligned_bias": lambda value: _is_list(value, _is_count, 0, MAX_CLASSES),
-    "image_size": lambda value: _is_list(
-        value, lambda n: _is_count(n) and 0 < n <= MAX_IMAGE_SIZE, 2, 2
-    ),
-    "step": _is_count,
-    "trained_steps": _is_count,
-    "selection": lambda value: value in ("validation", "last", "oracle"),
-    "history": lambda value: _is_list(value, _is_entry, 0, 10**6),
-    "package_version": _is_text,
-}

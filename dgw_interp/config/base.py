@@ -1,15 +1,19 @@
 """The settings that every method has, and the protocol that the papers share."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Self, get_type_hints
 
-from dgw_interp.errors import DGWError, unknown
+from annotated_types import Interval
+
+from dgw_interp.errors import unknown
+from dgw_interp.validation import Problem, checked
 
 PAPER_MLPS = ("mlp-paper", "mlp-leaky")
 MAX_STEPS = 10**8
 CIFAR_STATISTICS = {"mean": (0.4914, 0.4822, 0.4465), "std": (0.2023, 0.1994, 0.2010)}
+_WANTED: dict[Any, str] = {int: "a whole number", float: "a number", bool: "true or false"}
+_WANTED |= {str: "text", tuple[float, float, float]: "a list of 3 numbers"}
 
 
 def bounded(default: Any, low: float, high: float) -> Any:
@@ -76,15 +80,10 @@ class Config:
     def __post_init__(self) -> None:
         hints = get_type_hints(type(self))
         for setting in fields(self):
-            value = _checked(setting.name, getattr(self, setting.name), hints[setting.name])
-            low, high = setting.metadata.get("range", (None, None))
-            for number in value if isinstance(value, tuple) else [value]:
-                if low is not None and not low <= number <= high:
-                    raise DGWError(
-                        f"{setting.name}={value} is impossible: "
-                        f"give a value within the limits {low:,} to {high:,}."
-                    )
-            object.__setattr__(self, setting.name, value)
+            value, kind = getattr(self, setting.name), hints[setting.name]
+            if value is not setting.default or kind in _WANTED:
+                value = _checked(setting.name, value, kind, *setting.metadata.get("range", ()))
+                object.__setattr__(self, setting.name, value)
 
     @property
     def label(self) -> str:
@@ -160,25 +159,14 @@ class Config:
         return {k: (old.get(k), new.get(k)) for k in old | new if old.get(k) != new.get(k)}
 
 
-def _checked(name: str, value: Any, kind: Any) -> Any:
-    """`value` as the type `kind`, or an error that says what the setting takes."""
-    options = get_args(kind)
-    if get_origin(kind) is Literal:
-        if value in options:
-            return value
-        wanted = "one of " + ", ".join(map(str, options))
-    elif get_origin(kind) is tuple:
-        if isinstance(value, list | tuple) and len(value) == len(options):
-            return tuple(_checked(name, *pair) for pair in zip(value, options, strict=True))
-        wanted = f"a list of {len(options)} numbers"
-    elif kind in (int, float):
-        value = value.item() if hasattr(value, "item") else value
-        finite = type(value) in (int, float) and abs(value) < 1e300 and not math.isnan(value)
-        if finite and (kind is float or value == int(value)):
-            return kind(value)
-        wanted = "a whole number" if kind is int else "a number"
-    elif kind not in (bool, str) or isinstance(value, kind):
-        return value
-    else:
-        wanted = "true or false" if kind is bool else "text"
-    raise DGWError(f"{name}={str(value)[:80]} is impossible: give {wanted}.")
+def _checked(name: str, value: Any, kind: Any, low: Any = None, high: Any = None) -> Any:
+    def say(problem: Problem) -> str:
+        wanted = f"give {_WANTED[kind]}" if kind in _WANTED else problem.cause
+        limits = "" if low is None else f" within the limits {low:,} to {high:,}"
+        return f"{name}={value!s:.80} is impossible: {wanted}{limits}."
+
+    value = checked(kind, value, say, strict=kind is bool or isinstance(value, bool))
+    if low is not None:
+        numbers = value if isinstance(value, tuple) else [value]
+        checked(list[Annotated[float, Interval(ge=low, le=high)]], numbers, say)
+    return value

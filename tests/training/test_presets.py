@@ -1,6 +1,9 @@
+import json
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
+import torch
 from tiny import tiny_config
 
 from dgw_interp import DGWError
@@ -62,7 +65,7 @@ def test_steps_stretch_the_schedule_unless_it_is_given():
         ({"slot_width": 7}, "even"),
         ({"flip": 1}, "true or false"),
         ({"mean": [0, 0]}, "3 numbers"),
-        ({"broadcast": "sum"}, "mixup, residual"),
+        ({"broadcast": "sum"}, "'mixup' or 'residual'"),
         ({"grid": 64, "slot_width": 512}, "limit"),
         ({"recipe": "quick"}, "paper, fast"),
     ],
@@ -94,3 +97,19 @@ def test_the_papers_rate_goes_with_its_mlp_or_a_methods_own_encoder():
     rates = [preset(Config, "cmnist", encoder=e).lr for e in ("mlp-paper", "mlp-leaky", "cells")]
     assert rates == [0.01, 0.01, 0.003]
     assert (preset(Mine, "cmnist").encoder, preset(Mine, "cmnist").lr) == ("cells", 0.01)
+
+
+def test_a_plugins_settings_of_any_type_are_checked():
+    @dataclass(frozen=True, kw_only=True)
+    class Mine(Config):
+        cap: float | None = None
+        widths: tuple[int, ...] = (1,)
+        names: list[str] = None
+
+    config = Mine(cap=2, widths=[1, 2, 3], steps=np.int64(5), lr=torch.tensor(0.5), seed=1e3)
+    assert (config.cap, config.widths, config.names) == (2.0, (1, 2, 3), None)
+    assert [type(v) for v in (config.steps, config.lr, config.seed)] == [int, float, int]
+    assert Mine.from_dict(json.loads(json.dumps(config.to_dict()))) == config
+    for wrong in ({"cap": "high"}, {"names": [1]}, {"steps": True}, {"std": [1, 1, 0]}):
+        with pytest.raises(DGWError, match=f"{next(iter(wrong))}=.* is impossible"):
+            Mine(**wrong)
