@@ -2,24 +2,37 @@
 
 import json
 import logging
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from filelock import FileLock, Timeout
+from pydantic import BaseModel, Field
 
 from dgw_interp._version import __version__
 from dgw_interp.errors import DGWError
 from dgw_interp.files import to_json, write
+from dgw_interp.validation import checked
 
 FORMAT_VERSION = 1
 MANIFEST = "study.json"
 MAX_BYTES = 64 << 20
 
-Entry = dict[str, Any]
-"""One study's `runs` by name, the files of its `outputs` by name, and its `stale` files."""
+Files = list[Annotated[str, Field(pattern=r"^[\w.+-]{1,200}$")]]
+
+
+class Entry(BaseModel):
+    """What one study has written."""
+
+    runs: dict[str, dict[str, Any]] = {}
+    outputs: dict[str, Files] = {}
+    stale: Files = []
+
+
+class _Manifest(BaseModel):
+    format_version: Literal[1]
+    studies: dict[str, Entry]
 
 
 def read_manifest(folder: Path) -> dict[str, Entry]:
@@ -40,32 +53,17 @@ def read_manifest(folder: Path) -> dict[str, Entry]:
             f"{folder} has the newer format {version}, and dgw-interp {__version__} reads up to "
             f"format {FORMAT_VERSION}. Upgrade dgw-interp, or choose another --out."
         )
-    studies = values.get("studies") if version == FORMAT_VERSION else None
-    if not isinstance(studies, dict) or not all(map(_is_entry, studies.values())):
-        raise DGWError(
-            f"{path} is damaged, or was not written by dgw-interp. Move it away, or choose "
-            "another --out. Checkpoints do not depend on it."
-        )
-    return studies
-
-
-def _is_entry(entry: Any) -> bool:
-    return (
-        isinstance(entry, dict)
-        and all(isinstance(entry.get(key), dict) for key in ("runs", "outputs"))
-        and all(map(_is_files, [entry.get("stale"), *entry["outputs"].values()]))
+    damaged = (
+        f"{path} is damaged, or was not written by dgw-interp. Move it away, or choose "
+        "another --out. Checkpoints do not depend on it."
     )
-
-
-def _is_files(files: Any) -> bool:
-    return isinstance(files, list) and all(
-        isinstance(file, str) and re.fullmatch(r"[\w.+-]{1,200}", file) for file in files
-    )
+    return checked(_Manifest, values, lambda _: damaged).studies
 
 
 def write_manifest(folder: Path, studies: dict[str, Entry]) -> Path:
     """Replace `study.json`."""
-    values = {"format_version": FORMAT_VERSION, "package_version": __version__, "studies": studies}
+    values: dict[str, Any] = {"format_version": FORMAT_VERSION, "package_version": __version__}
+    values["studies"] = {name: vars(entry) for name, entry in sorted(studies.items())}
     return write(folder / MANIFEST, to_json(values))
 
 

@@ -85,17 +85,17 @@ def _updated(earlier: Entry, finished: Finished, written: dict[str, list[str]], 
     """A study's entry. Files of earlier renderings are never deleted, only listed as stale."""
     study = finished.plan.study
     names = [output.name for output in (*study.tables, *study.figures)]
-    known = earlier.get("outputs", {}) | written
+    known = earlier.outputs | written
     outputs = {name: known[name] for name in names if name in known}
     current = {file for files in outputs.values() for file in files}
-    before = dict.fromkeys(chain(earlier.get("stale", ()), *earlier.get("outputs", {}).values()))
+    before = dict.fromkeys(chain(earlier.stale, *earlier.outputs.values()))
     stale = [file for file in before if file not in current and (out / file).exists()]
     if stale:
         warn(f"These files in {out} are left from an earlier rendering: {', '.join(stale)}.")
     runs = {finished.plan.name(p): _run_entry(p, finished) for p in finished.plan.points}
     if len(written) < len(names):
-        runs = earlier.get("runs", {}) | runs
-    return {"runs": runs, "outputs": outputs, "stale": stale}
+        runs = earlier.runs | runs
+    return Entry(runs=runs, outputs=outputs, stale=stale)
 
 
 def render(finished: Finished, outputs: Sequence[Output], out: Path, limit: int | None) -> Rendered:
@@ -115,10 +115,10 @@ def render(finished: Finished, outputs: Sequence[Output], out: Path, limit: int 
             rendered.files += files
         ours = {file.name for file in rendered.files}
         for other in studies.keys() - {name}:
-            for title, theirs in list(studies[other]["outputs"].items()):
+            for title, theirs in list(studies[other].outputs.items()):
                 if ours & set(theirs):
                     warn(f"{title} of the study {other} was replaced. Give each its own --out.")
-                    del studies[other]["outputs"][title]
-        studies[name] = _updated(studies.get(name, {}), finished, written, out)
-        rendered.files.append(write_manifest(out, dict(sorted(studies.items()))))
+                    del studies[other].outputs[title]
+        studies[name] = _updated(studies.get(name, Entry()), finished, written, out)
+        rendered.files.append(write_manifest(out, studies))
     return rendered

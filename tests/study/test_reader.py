@@ -70,7 +70,13 @@ def test_a_figure_has_a_picture_for_each_data_set_seed_and_model():
         ("[[grids]]", "Did you mean 'grid'"),
         (GRID + "seed = 1", "grid 1: Unknown key 'seed'. Did you mean 'seeds'"),
         (GRID + "seeds = [1, 1]", "listed twice"),
-        (GRID + "seeds = []", "seeds: .* a list"),
+        (GRID + "seeds = []", "seeds: .* at least 1 item"),
+        (GRID + "seeds = 'a'", "grid 1: seeds: 'a' is impossible here: it should be a valid int"),
+        (GRID + "settings = 3", "grid 1: settings: 3 .* a table of key = value"),
+        (GRID + "[runs]\nlfa = { seed = 1 }", "runs: lfa: `seed` is not a setting"),
+        (GRID + "[[table]]\ncaption = 'c'", "table 1: `name` is missing"),
+        (TABLE + "spread = 'se'", "table 1: spread: 'se' .* 'sd' or 'ci95'"),
+        (TABLE + "quoted = { source = 's', ece.cmnist-mini-5.lfa = 101 }", "over 100"),
         (GRID + "ratios = [101]", "ratios: 101"),
         (GRID + "ratios = [nan]", "ratios: nan"),
         (GRID + f"seeds = {list(range(999))}\nratios = [1, 2, 3, 4, 5, 6]", "limit of 10,000"),
@@ -98,7 +104,7 @@ def test_a_figure_has_a_picture_for_each_data_set_seed_and_model():
         (TABLE + '[[figure]]\nname = "T"\nkind = "cka"', "Two tables or figures"),
         (FIGURE + "kind = 'mask'", "Did you mean 'masks'"),
         (FIGURE + "kind = 'masks'", "`runs` is missing"),
-        (FIGURE + "kind = 'cka'\nperplexity = 5", "cka: Unknown key 'perplexity'"),
+        (FIGURE + "kind = 'cka'\nperplexity = 5", "figure 1: Unknown key 'perplexity'"),
     ],
 )
 def test_mistakes_are_named_before_any_data_loads(text, words):

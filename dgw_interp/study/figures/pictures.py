@@ -133,7 +133,7 @@ def _curves(figure: Figure, points: Sequence[Point], finished: Finished) -> tupl
         records={run: [finished.records[p] for p in done if p.run == run] for run in figure.runs},
         labels=plan.labels,
         metrics=figure.options.get("metrics", ("accuracy",)),
-        split=figure.split,
+        split=figure.options.get("split", "test"),
     )
     lacking = [f"{plan.labels[p.run]} seed {p.seed}" for p in points if p not in done]
     return curves, f"Not done, and left out: {', '.join(lacking)}." if lacking else ""
@@ -149,12 +149,13 @@ def picture(
     if figure.kind == "curves":
         result, note = _curves(figure, points, finished)
     else:
-        limit = min(filter(None, (limit, figure.limit)), default=None)
-        dataset = finished.dataset(points[0])
-        subjects = [finished.subject(point, figure.path) for point in points]
-        split = dataset.split(figure.split).sample(limit)
-        given = _Inputs(subjects, dataset, figure.split, split, limit)
-        result = _ANALYSES[figure.kind](given, **figure.options)
+        options = figure.options
+        limit = min(filter(None, (limit, options.pop("limit", None))), default=None)
+        part = options.pop("split", "train" if figure.kind == "rank" else "test")
+        dataset, path = finished.dataset(points[0]), options.pop("path", None)
+        subjects = [finished.subject(point, path) for point in points]
+        given = _Inputs(subjects, dataset, part, dataset.split(part).sample(limit), limit)
+        result = _ANALYSES[figure.kind](given, **options)
         note = _provenance(points, finished)
     caption = f"{figure.caption} {note}".strip()
     return Picture(result, stem, caption, [finished.describe(point) for point in done])

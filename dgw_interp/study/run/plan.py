@@ -16,7 +16,8 @@ from dgw_interp.files import safe_name
 from dgw_interp.methods.configure import configure
 from dgw_interp.methods.registry import method_names, method_type
 from dgw_interp.study.run.status import Run
-from dgw_interp.study.spec.model import Point, Study, Variant
+from dgw_interp.study.spec.model import Point, Study
+from dgw_interp.study.spec.outputs import require
 from dgw_interp.study.spec.section import located
 
 dataset_of = lru_cache(maxsize=1)(load_dataset)
@@ -59,7 +60,7 @@ def make_plan(study: Study, points: Sequence[Point], folder: Path, root: Path | 
         for point in (point for point in points if point.data == name):
             stem = _stem(name if data.renamed else dataset.name, point)
             path = folder / f"{stem}.safetensors"
-            runs[point] = _run(study.variants[point.run], point, settings, dataset, recipe, path)
+            runs[point] = _run(study, point, settings, dataset, recipe, path)
     remedies = list(dict.fromkeys(absent.values()))
     if not runs:
         raise DGWError("\n".join(remedies))
@@ -74,7 +75,7 @@ def make_plan(study: Study, points: Sequence[Point], folder: Path, root: Path | 
 
 
 def _run(
-    variant: Variant,
+    study: Study,
     point: Point,
     settings: Mapping[Point, Mapping[str, Any]],
     dataset: Dataset,
@@ -82,17 +83,19 @@ def _run(
     path: Path,
 ) -> Run:
     with located(f"The run {point.run} on {point.data}"):
-        config = configure(variant.method, dataset, **settings[point], seed=point.seed)
+        method = study.variants[point.run].method or point.run
+        config = configure(method, dataset, **settings[point], seed=point.seed)
     return Run(path, config, recipe, dataset.fingerprint)
 
 
-def _keys(study: Study, variant: Variant, settings: Mapping[str, Any]) -> list[str]:
+def _keys(study: Study, run: str, settings: Mapping[str, Any]) -> list[str]:
     """The settings that a run's method has."""
-    if variant.method == variant.name and variant.method not in method_names():
-        others = [name for name in study.variants if name != variant.name]
-        error = unknown("run or method", variant.name, dict.fromkeys([*others, *method_names()]))
+    method = study.variants[run].method or run
+    if method == run and method not in method_names():
+        others = [name for name in study.variants if name != run]
+        error = unknown("run or method", run, dict.fromkeys([*others, *method_names()]))
         raise DGWError(f'{error} Under [runs], give it method = "..."; yours needs --plugin.')
-    return [item.name for item in fields(method_type(variant.method, settings).config_type)]
+    return [item.name for item in fields(method_type(method, settings).config_type)]
 
 
 def _settings(study: Study) -> dict[Point, dict[str, Any]]:
@@ -106,11 +109,11 @@ def _settings(study: Study) -> dict[Point, dict[str, Any]]:
         for run in dict.fromkeys(point.run for point in grid.points):
             variant = study.variants[run]
             with located(f"The run {run}"):
-                keys = _keys(study, variant, {**shared, **variant.settings})
-                _known(variant.settings, [*keys, "label"], f"{variant.method} setting")
+                keys = _keys(study, run, {**shared, **variant.settings})
+                require(f"{variant.method or run} setting", variant.settings, [*keys, "label"])
             chosen[run] = {k: v for k, v in shared.items() if k in keys} | dict(variant.settings)
             here |= dict.fromkeys(keys)
-        _known(grid.settings, list(here), f"setting of grid {position}")
+        require(f"setting of grid {position}", grid.settings, here)
         anywhere |= here
         for point in grid.points:
             if found.setdefault(point, chosen[point.run]) != chosen[point.run]:
@@ -118,14 +121,8 @@ def _settings(study: Study) -> dict[Point, dict[str, Any]]:
                     f"Two grids train {_stem(point.data, point)} with different settings. "
                     "Give each its own run name under [runs]."
                 )
-    _known(study.settings, list(anywhere), "shared setting")
+    require("shared setting", study.settings, anywhere)
     return found
-
-
-def _known(settings: Mapping[str, Any], keys: Sequence[str], kind: str) -> None:
-    for key in settings:
-        if key not in keys:
-            raise unknown(kind, key, keys)
 
 
 def _labels(study: Study, runs: Mapping[Point, Run]) -> dict[str, str]:

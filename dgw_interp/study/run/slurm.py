@@ -29,12 +29,6 @@ LAG_SECONDS = 60.0
 
 _ARRAY_SIZE = 1000
 _REQUEUES = 100
-_NAMES = {
-    "minutes": "time",
-    "cpus": "cpus_per_task",
-    "gpus": "gpus_per_node",
-    "parallel": "array_parallelism",
-}
 _log = logging.getLogger("dgw_interp")
 
 
@@ -100,13 +94,12 @@ def _queued() -> set[str] | None:
 
 
 def _parameters(options: Mapping[str, Any]) -> dict[str, Any]:
-    chosen = {"minutes": 240, "cpus": 2, **options}
-    parameters = {_NAMES.get(key, key): value for key, value in chosen.items() if value}
+    parameters = {key: value for key, value in options.items() if value}
     if memory := parameters.pop("memory_gb", None):
         parameters["mem"] = f"{memory}G"
     parameters["setup"] = list(parameters.get("setup", ()))
     # Some versions of srun do not inherit this from sbatch.
-    parameters["srun_args"] = [f"--cpus-per-task={chosen['cpus']}"]
+    parameters["srun_args"] = [f"--cpus-per-task={options['cpus_per_task']}"]
     return {"job_name": "dgw-interp", "stderr_to_stdout": True, **parameters}
 
 

@@ -1,10 +1,14 @@
 """What a study file asks for."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat
 
 from dgw_interp.config.data import DataSpec
+from dgw_interp.study.spec.section import Distinct, Many, Name, Section, Seeds, Text, choice
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,8 @@ METRICS = {
     "live_features": Metric("Live features", rate=False, recorded=False, ranked=False),
 }
 ACCURACIES = tuple(name for name, metric in METRICS.items() if metric.recorded)
-PATHS = ("direct", "workspace")
+Metrics = Distinct[Annotated[str, choice("metric", METRICS)]]
+TestPath = Literal["direct", "workspace"]
 
 
 @dataclass(frozen=True)
@@ -59,14 +64,17 @@ class Data:
     """Whether the study file chose the name, which checkpoints then take too."""
 
 
-@dataclass(frozen=True)
-class Variant:
-    """A named method with its settings: one column of a table."""
+class Variant(Section, extra="allow"):
+    """A method with its settings: one column of a table."""
 
-    name: str
-    method: str
-    label: str = ""
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    method: Text = ""
+    """Empty if the run's name is that of its method."""
+    label: Text = ""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All its other keys."""
+        return self.model_extra or {}
 
 
 @dataclass(frozen=True)
@@ -86,25 +94,41 @@ class Grid:
     settings: Mapping[str, Any]
 
 
-@dataclass(frozen=True)
-class Quoted:
+def _undotted(value: Any) -> Any:
+    if isinstance(value, dict):
+        raise ValueError('Put quotes around a name with a dot in it, as in "cmnist-0.5".')
+    return value
+
+
+_Pair = Annotated[Many[NonNegativeFloat], Field(max_length=2), BeforeValidator(_undotted)]
+
+
+class Quoted(Section, extra="allow"):
     """Someone else's numbers, as they printed them."""
 
-    source: str
-    note: str
-    values: Mapping[tuple[str, str, str], tuple[float, float | None]]
-    """The value and its spread, by metric, data and run."""
+    source: Text
+    note: Text = ""
+    __pydantic_extra__: dict[str, dict[str, dict[str, _Pair]]]
+
+    @cached_property
+    def values(self) -> dict[tuple[str, str, str], tuple[Any, ...]]:
+        """The value and its spread, by metric, data and run."""
+        return {
+            (metric, data, run): (*numbers, None)[:2]
+            for metric, rows in self.__pydantic_extra__.items()
+            for data, row in rows.items()
+            for run, numbers in row.items()
+        }
 
 
-@dataclass(frozen=True, kw_only=True)
-class Output:
-    """A table or a figure."""
+class Output(Section):
+    """A table or a figure. The reader fills in the `data` and `runs` that it stands for."""
 
-    name: str
-    caption: str
-    data: tuple[str, ...]
-    runs: tuple[str, ...]
-    seeds: tuple[int, ...]
+    name: Name
+    caption: Text = ""
+    data: Many[Text] = ()
+    runs: Distinct[Name] = ()
+    seeds: Seeds = ()
     """Empty means whichever the grids have."""
 
     def uses(self, point: Point) -> bool:
@@ -113,29 +137,29 @@ class Output:
         return seeded and point.data in self.data and point.run in self.runs
 
 
-@dataclass(frozen=True, kw_only=True)
 class Table(Output):
     """Data sets down the side and runs along the top."""
 
-    metrics: Mapping[str, tuple[str, ...]]
-    """By data set."""
-    paths: tuple[str, ...]
-    oracle: bool
-    spread: str
-    """`sd` or `ci95`."""
-    quoted: Quoted | None
+    metrics: Metrics = ("accuracy",)
+    metrics_for: Mapping[Text, Metrics] = {}
+    """By data set. The reader fills in every one."""
+    paths: Distinct[TestPath] = ()
+    oracle: bool = True
+    spread: Literal["sd", "ci95"] = "sd"
+    quoted: Any = None
+    """A file's name or a table of values, which the reader turns into `Quoted`."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Figure(Output):
-    """An analysis of some checkpoints."""
+    """An analysis of some checkpoints. Each kind is a subclass that adds its options."""
 
     kind: str
-    formats: tuple[str, ...]
-    split: str
-    limit: int | None
-    path: str | None
-    options: Mapping[str, Any]
+    formats: Distinct[Literal["png", "pdf", "svg"]] = ("png",)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those of its kind's options that the file gives."""
+        return self.model_dump(exclude_unset=True, exclude=set(Figure.model_fields))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,79 +1,86 @@
 """Reading the tables and figures of a study file."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, conint, create_model
 
 from dgw_interp.config.overrides import read_toml
 from dgw_interp.errors import DGWError, unknown
-from dgw_interp.study.spec.model import ACCURACIES, METRICS, PATHS, Figure, Point, Quoted, Table
-from dgw_interp.study.spec.section import (
-    Check,
-    Section,
-    choice,
-    flag,
-    located,
-    mapping,
-    name,
-    number,
-    several,
-    text,
-    wrong,
-)
+from dgw_interp.study.spec.model import ACCURACIES, METRICS, Figure, Point, Quoted, Table, TestPath
+from dgw_interp.study.spec.section import Distinct, Section, Text, choice, located, say
+from dgw_interp.validation import checked
 
-SEEDS = several(number(0, 2**32 - 1))
-
-_SHARED = ("name", "caption", "data", "runs", "seeds")
-_METRICS = several(choice("metric", METRICS))
-_BRANCH = choice("branch", ("intrinsic", "bias"))
-_CHECKS = ("alignment", "shift", "selectivity", "use", "deletion", "randomisation")
-_IMAGES: dict[str, Check] = {
-    "split": choice("split", ("train", "validation", "test")),
-    "limit": number(10, 10**9),
-    "path": choice("path", PATHS),
-}
-KINDS: dict[str, dict[str, Check]] = {
+_BRANCH = Literal["intrinsic", "bias"]
+_CHECKS = Literal["alignment", "shift", "selectivity", "use", "deletion", "randomisation"]
+_SPLITS = Literal["train", "validation", "test"]
+_IMAGES = {"split": _SPLITS, "limit": conint(ge=10, le=10**9), "path": TestPath}
+KINDS: dict[str, dict[str, Any]] = {
     "masks": {
         **_IMAGES,
-        "by": several(choice("grouping", ("slot", "class", "bias"))),
-        "slots": several(number(1, 128)),
-        "checks": several(choice("check", _CHECKS)),
+        "by": Distinct[Literal["slot", "class", "bias"]],
+        "slots": Distinct[Annotated[int, Field(ge=1, le=128)]],
+        "checks": Distinct[_CHECKS],
     },
     "embed": {
         **_IMAGES,
-        "projection": choice("projection", ("tsne", "umap")),
+        "projection": Literal["tsne", "umap"],
         "branch": _BRANCH,
-        "by": choice("kind of label", ("class", "bias")),
-        "perplexity": number(2, 1000, whole=False),
-        "neighbours": number(2, 1000),
+        "by": Literal["class", "bias"],
+        "perplexity": Annotated[float, Field(ge=2, le=1000)],
+        "neighbours": conint(ge=2, le=1000),
     },
     "cka": {
         **_IMAGES,
-        "layers": several(text),
+        "layers": Distinct[Text],
         "first_branch": _BRANCH,
-        "kernel": choice("kernel", ("linear", "rbf")),
-        "batch_size": number(4, 4096),
+        "kernel": Literal["linear", "rbf"],
+        "batch_size": conint(ge=4, le=4096),
     },
     "calibration": {
         **_IMAGES,
-        "subset": choice("subset", ("all", "aligned", "conflicting")),
-        "bins": number(2, 1000),
+        "subset": Literal["all", "aligned", "conflicting"],
+        "bins": conint(ge=2, le=1000),
     },
     "swap": {
         **_IMAGES,
-        "steps": number(1, 10**7),
-        "decoder": choice("decoder", ("auto", "mlp", "conv")),
-        "repaint": flag,
+        "steps": conint(ge=1, le=10**7),
+        "decoder": Literal["auto", "mlp", "conv"],
+        "repaint": bool,
     },
-    "rank": {**_IMAGES, "images": number(1, 400), "one_pass": flag},
+    "rank": {**_IMAGES, "images": conint(ge=1, le=400), "one_pass": bool},
     "curves": {
-        "split": choice("split", ("validation", "test")),
-        "metrics": several(choice("metric", (*ACCURACIES, "loss"))),
+        "split": Literal["validation", "test"],
+        "metrics": Distinct[Annotated[str, choice("metric", (*ACCURACIES, "loss"))]],
     },
 }
 """The options of each kind of figure."""
 ONE_MODEL = ("masks", "swap", "rank")
+
+
+class _Kind(Section, extra="ignore"):
+    kind: Annotated[str, choice("kind of figure", KINDS)]
+
+
+@cache
+def _figure_type(kind: str) -> type[Figure]:
+    options: Any = {key: (hint, None) for key, hint in KINDS[kind].items()}
+    return create_model(kind, __base__=Figure, **options)
+
+
+def as_figure(values: Any) -> Figure:
+    """One [[figure]], with the keys of its kind."""
+    return _figure_type(_Kind.model_validate(values).kind).model_validate(values)
+
+
+def require(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+    """Refuse a name that is not known."""
+    for name in names:
+        if name not in known:
+            raise unknown(kind, name, known)
 
 
 class OutputReader:
@@ -84,92 +91,59 @@ class OutputReader:
         self.data = list(dict.fromkeys(point.data for point in points))
         self.runs = list(dict.fromkeys(point.run for point in points))
 
-    def _matching(self, pattern: Any) -> list[str]:
-        if text(pattern) in self.data:
+    def _matching(self, pattern: str) -> list[str]:
+        if pattern in self.data:
             return [pattern]
         if found := [data for data in self.data if fnmatchcase(data, pattern.replace("[", "[[]"))]:
             return found
         raise unknown("data set of the grids", pattern, self.data)
 
-    def _shared(self, section: Section) -> dict[str, Any]:
-        title = section.need("name", name)
-        if title.casefold() == "study":
+    def _resolved(self, output: Any) -> Any:
+        """An output with the names of all its data sets and runs."""
+        if output.name.casefold() == "study":
             raise DGWError("The name 'study' is taken by study.json. Choose another.")
-        runs = section.get("runs", several(choice("run of the grids", self.runs)))
-        matches = section.get("data", several(self._matching, distinct=False), ())
-        data = tuple(dict.fromkeys(each for match in matches for each in match))
-        seeds = section.get("seeds", SEEDS, ())
-        wanted = set(runs or self.runs), set(data or self.data)
-        points = [
-            point
-            for point in self.points
-            if point.run in wanted[0] and point.data in wanted[1]
-            if not seeds or point.seed in seeds
-        ]
-        if not points or set(seeds) - {point.seed for point in points}:
+        require("run of the grids", output.runs, self.runs)
+        data = tuple(dict.fromkeys(each for p in output.data for each in self._matching(p)))
+        wide = {"data": set(data or self.data), "runs": set(output.runs or self.runs)}
+        points = list(filter(output.model_copy(update=wide).uses, self.points))
+        if not points or set(output.seeds) - {point.seed for point in points}:
             raise DGWError("No grid has these runs on this data with these seeds. Add one.")
-        return {
-            "name": title,
-            "caption": section.get("caption", text, ""),
-            "data": data or tuple(dict.fromkeys(point.data for point in points)),
-            "runs": runs or tuple(dict.fromkeys(point.run for point in points)),
-            "seeds": seeds,
-        }
+        data = data or tuple(dict.fromkeys(point.data for point in points))
+        runs = output.runs or tuple(dict.fromkeys(point.run for point in points))
+        return output.model_copy(update={"data": data, "runs": runs})
 
-    def table(self, values: Any) -> Table:
+    def table(self, table: Table) -> Table:
         """One [[table]]."""
-        own = ("metrics", "metrics_for", "paths", "oracle", "spread", "quoted")
-        section = Section(values, (*_SHARED, *own))
-        shared = self._shared(section)
-        metrics = dict.fromkeys(shared["data"], section.get("metrics", _METRICS, ("accuracy",)))
-        for pattern, chosen in section.get("metrics_for", mapping, {}).items():
+        table = self._resolved(table)
+        metrics = dict.fromkeys(table.data, table.metrics)
+        for pattern, chosen in table.metrics_for.items():
             with located("metrics_for"):
-                metrics |= dict.fromkeys(self._matching(pattern), _METRICS(chosen))
-        return Table(
-            **shared,
-            metrics=metrics,
-            paths=section.get("paths", several(choice("path", PATHS)), ()),
-            oracle=section.get("oracle", flag, True),
-            spread=section.get("spread", choice("spread", ("sd", "ci95")), "sd"),
-            quoted=section.get("quoted", self._quoted),
-        )
+                metrics |= dict.fromkeys(self._matching(pattern), chosen)
+        quoted = None if table.quoted is None else self._quoted(table.quoted)
+        return table.model_copy(update={"metrics_for": metrics, "quoted": quoted})
 
     def _quoted(self, value: Any) -> Quoted:
         """A file of values may serve many studies, so only inline ones must all be in the grids."""
-        if not isinstance(value, str):
-            quoted = _read_quoted(value)
-            for _, data, run in quoted.values:
-                choice("data set of the grids", self.data)(data)
-                choice("run of the grids", self.runs)(run)
-            return quoted
-        values = read_toml(self.folder / text(value))
-        with located(value):
-            quoted = _read_quoted(values)
+        inline = not isinstance(value, str)
+        values = value if inline else read_toml(self.folder / checked(Text, value, say))
+        with located("quoted" if inline else value):
+            quoted = checked(Quoted, values, say)
+            require("metric", quoted.model_extra, METRICS)
+            for (metric, data, run), (mean, _) in quoted.values.items():
+                if METRICS[metric].rate and mean > 100:
+                    raise DGWError(f"{metric}: {mean:g} is over 100. Give a percentage.")
+                require("data set of the grids", [data] * inline, self.data)
+                require("run of the grids", [run] * inline, self.runs)
             if not any(data in self.data and run in self.runs for _, data, run in quoted.values):
                 raise DGWError("It names none of the grids' runs on their data. Use their names.")
         return quoted
 
-    def figure(self, values: Any) -> Figure:
+    def figure(self, figure: Figure) -> Figure:
         """One [[figure]]."""
-        every = dict.fromkeys(key for options in KINDS.values() for key in options)
-        common = (*_SHARED, "kind", "formats")
-        kind = Section(values, (*common, *every)).need("kind", choice("kind of figure", KINDS))
-        with located(kind):
-            section = Section(values, (*common, *KINDS[kind]))
-        if kind in ONE_MODEL:
-            section.need("runs", several(name))
-        shared, options = self._shared(section), section.given(KINDS[kind])
-        formats = several(choice("format", ("png", "pdf", "svg")))
-        figure = Figure(
-            **shared,
-            kind=kind,
-            formats=section.get("formats", formats, ("png",)),
-            split=options.pop("split", "train" if kind == "rank" else "test"),
-            limit=options.pop("limit", None),
-            path=options.pop("path", None),
-            options=options,
-        )
-        if kind != "curves":
+        if figure.kind in ONE_MODEL and not figure.runs:
+            raise DGWError("`runs` is missing. Add a line runs = ...")
+        figure = self._resolved(figure)
+        if figure.kind != "curves":
             panels(figure, self.points)
         return figure
 
@@ -201,23 +175,3 @@ def panels(figure: Figure, points: Sequence[Point]) -> dict[str, list[Point]]:
             for runs in [[run] for run in figure.runs] if apart else [list(figure.runs)]:
                 pictures[stem + f"-{runs[0]}" * apart + end] = [Point(data, r, seed) for r in runs]
     return pictures
-
-
-def _read_quoted(values: Any) -> Quoted:
-    section = Section(values, ("source", "note", *METRICS))
-    found = {}
-    for metric, about in METRICS.items():
-        for data, row in section.get(metric, mapping, {}).items():
-            with located(f'{metric}."{data}"'):
-                for run, value in mapping(row).items():
-                    found[metric, data, run] = _with_spread(value, 100 if about.rate else 10**9)
-    return Quoted(section.need("source", text), section.get("note", text, ""), found)
-
-
-def _with_spread(value: Any, highest: float) -> tuple[float, float | None]:
-    if isinstance(value, dict):
-        raise DGWError('Put quotes around a name with a dot in it, as in "cmnist-0.5".')
-    numbers = several(number(0, highest, whole=False), distinct=False)(value)
-    if len(numbers) > 2:
-        raise wrong(value, "a number, or [number, spread]")
-    return numbers[0], numbers[1] if len(numbers) == 2 else None

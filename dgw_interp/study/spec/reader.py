@@ -1,48 +1,77 @@
 """Reading a study file: its runs, data and grids."""
 
 import os
-from dataclasses import fields, replace
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
 
 from dgw_interp.config.data import NAMED, DataSpec, parse_conflict
 from dgw_interp.config.overrides import read_toml
 from dgw_interp.errors import DGWError, unknown
-from dgw_interp.study.spec.model import Data, Grid, Point, Study, Variant
-from dgw_interp.study.spec.outputs import SEEDS, OutputReader
-from dgw_interp.study.spec.section import (
-    Check,
-    Section,
-    located,
-    mapping,
-    name,
-    number,
-    several,
-    text,
-    wrong,
-)
+from dgw_interp.study.spec import section
+from dgw_interp.study.spec.model import Data, Figure, Grid, Point, Study, Table, Variant
+from dgw_interp.study.spec.outputs import OutputReader, as_figure
+from dgw_interp.study.spec.section import Distinct, Line, Many, Name, Section, Seeds, Text, located
+from dgw_interp.validation import checked
 
 MAX_RUNS = 10_000
-_TABLES = several(mapping, distinct=False)
-_DATA_KEYS = (*(item.name for item in fields(DataSpec)), "name", "label")
+_NO_SEED = "`seed` is not a setting here. List the seeds in a grid: seeds = [0, 1]."
+_NO_METHOD = "`method` cannot be shared. Give it to a run, under [runs]."
+_unseeded = section.rule(lambda values: "seed" not in dict(values), _NO_SEED.format)
+_no_method = section.rule(lambda values: "method" not in values, _NO_METHOD.format)
+_Shared = Annotated[dict[str, Any], _unseeded, _no_method, Field(default_factory=dict)]
+_Ratio = Annotated[
+    float,
+    Field(ge=0, le=100),
+    BeforeValidator(lambda value: parse_conflict(value) if isinstance(value, str) else value),
+]
 
 
-def _line(value: Any) -> str:
-    if not text(value).isprintable():
-        raise wrong(value, "one line of text")
-    return value
+def _short_for(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
 
-_SLURM: dict[str, Check] = {
-    **dict.fromkeys(("partition", "account", "qos", "constraint", "gres"), _line),
-    "minutes": number(5, 10**6),
-    "cpus": number(1, 1024),
-    "gpus": number(0, 1),
-    "memory_gb": number(1, 10**5),
-    "parallel": number(1, MAX_RUNS),
-    "setup": several(_line, distinct=False),
-}
+class _Data(Section, extra="allow"):
+    source: Text
+    name: Name = ""
+    label: Text = ""
+    conflict: _Ratio | None = None
+    root: Text = ""
+    image_root: Text = ""
+
+
+class _Grid(Section):
+    runs: Distinct[Name] = ()
+    data: Many[Annotated[_Data, _short_for("source")]]
+    ratios: Distinct[_Ratio | None] = (None,)
+    seeds: Seeds = (0,)
+    settings: _Shared
+
+
+class _Slurm(Section):
+    partition: Line = ""
+    account: Line = ""
+    qos: Line = ""
+    constraint: Line = ""
+    gres: Line = ""
+    minutes: int = Field(240, ge=5, le=10**6, serialization_alias="time")
+    cpus: int = Field(2, ge=1, le=1024, serialization_alias="cpus_per_task")
+    gpus: int = Field(0, ge=0, le=1, serialization_alias="gpus_per_node")
+    memory_gb: int = Field(0, ge=1, le=10**5)
+    parallel: int = Field(0, ge=1, le=MAX_RUNS, serialization_alias="array_parallelism")
+    setup: Many[Line] = ()
+
+
+class _File(Section):
+    runs: dict[Name, Annotated[Variant, _short_for("method"), _unseeded]] = Field({})
+    settings: _Shared
+    grid: Many[_Grid] = ()
+    table: Many[Table] = ()
+    figure: Many[Annotated[Figure, BeforeValidator(as_figure)]] = ()
+    slurm: _Slurm = Field(default_factory=_Slurm.model_construct)
 
 
 def read_study(file: Path) -> Study:
@@ -54,31 +83,31 @@ def read_study(file: Path) -> Study:
 
 def parse_study(values: dict[str, Any], title: str, folder: Path) -> Study:
     """The study that the parsed TOML `values` describe."""
-    top = Section(values, ("runs", "settings", "grid", "table", "figure", "slurm"))
-    if "grid" not in values:
+    top = checked(_File, values, section.say)
+    if not top.grid:
         raise DGWError('There is no grid. Add [[grid]] with runs = ["vanilla"], data = "cmnist".')
-    reader = _GridReader(top.get("runs", _variants, {}), folder)
+    reader = _GridReader(dict(top.runs), folder)
     grids = []
-    for position, grid in enumerate(top.need("grid", _TABLES), 1):
+    for position, grid in enumerate(top.grid, 1):
         with located(f"grid {position}"):
             grids.append(reader.grid(grid))
     _refuse_twins("runs", list(reader.variants))
     outputs = OutputReader([point for grid in grids for point in grid.points], folder)
     made: dict[str, list[Any]] = {"table": [], "figure": []}
-    for kind, read in (("table", outputs.table), ("figure", outputs.figure)):
-        for position, output in enumerate(top.get(kind, _TABLES, ()), 1):
+    for kind, make in (("table", outputs.table), ("figure", outputs.figure)):
+        for position, output in enumerate(getattr(top, kind), 1):
             with located(f"{kind} {position}"):
-                made[kind].append(read(output))
+                made[kind].append(make(output))
     _refuse_twins("tables or figures", [each.name for each in made["table"] + made["figure"]])
     return Study(
         name=title,
         data=reader.data,
         variants=reader.variants,
-        settings=top.get("settings", _settings, {}),
+        settings=top.settings,
         grids=tuple(grids),
         tables=tuple(made["table"]),
         figures=tuple(made["figure"]),
-        slurm=top.get("slurm", lambda value: Section(value, _SLURM).given(_SLURM), {}),
+        slurm=top.slurm.model_dump(by_alias=True),
     )
 
 
@@ -91,30 +120,6 @@ def _refuse_twins(kind: str, names: list[str]) -> None:
         seen.add(each.casefold())
 
 
-def _settings(value: Any) -> dict[str, Any]:
-    if "seed" in mapping(value):
-        raise DGWError("`seed` is not a setting here. List the seeds in a grid: seeds = [0, 1].")
-    if "method" in value:
-        raise DGWError("`method` cannot be shared. Give it to a run, under [runs].")
-    return value
-
-
-def _variants(value: Any) -> dict[str, Variant]:
-    variants = {}
-    for key, entry in mapping(value).items():
-        with located(name(key)):
-            settings = {"method": entry} if isinstance(entry, str) else dict(mapping(entry))
-            method, label = text(settings.pop("method", key)), text(settings.pop("label", ""))
-            variants[key] = Variant(key, method, label, _settings(settings))
-    return variants
-
-
-def _ratio(value: Any) -> float:
-    if isinstance(value, str):
-        return parse_conflict(value)
-    return number(0, 100, whole=False)(value)
-
-
 class _GridReader:
     """Collects the data sets and runs that the grids name."""
 
@@ -123,42 +128,35 @@ class _GridReader:
         self.data: dict[str, Data] = {}
         self.size = 0
 
-    def grid(self, values: Any) -> Grid:
-        section = Section(values, ("runs", "data", "ratios", "seeds", "settings"))
-        runs = section.get("runs", several(name)) or self.declared or section.need("runs", name)
-        entries = section.need("data", several(lambda entry: entry, distinct=False))
-        ratios = section.get("ratios", several(_ratio), (None,))
-        seeds = section.get("seeds", SEEDS, (0,))
-        self.size += len(runs) * len(entries) * len(ratios) * len(seeds)
+    def grid(self, grid: _Grid) -> Grid:
+        if not (runs := grid.runs or self.declared):
+            raise DGWError("`runs` is missing. Add a line runs = ...")
+        self.size += len(runs) * len(grid.data) * len(grid.ratios) * len(grid.seeds)
         if self.size > MAX_RUNS:
             raise DGWError(
                 f"The grids reach {self.size:,} runs, over the limit of {MAX_RUNS:,}. "
                 "Split the study into several files."
             )
         for run in runs:
-            self.variants.setdefault(run, Variant(run, run))
+            self.variants.setdefault(run, Variant())
         with located("data"):
-            names = dict.fromkeys(self._add(*pair) for pair in product(entries, ratios))
+            names = dict.fromkeys(self._add(*pair) for pair in product(grid.data, grid.ratios))
         # Seed by seed, so that a study cut short has tried every method.
-        points = (Point(data, run, seed) for data, seed, run in product(names, seeds, runs))
-        return Grid(tuple(points), section.get("settings", _settings, {}))
+        points = (Point(data, run, seed) for data, seed, run in product(names, grid.seeds, runs))
+        return Grid(tuple(points), grid.settings)
 
-    def _add(self, entry: Any, ratio: float | None) -> str:
-        section = Section({"source": entry} if isinstance(entry, str) else entry, _DATA_KEYS)
-        options = {k: v for k, v in section.values.items() if k not in ("name", "label")}
-        source = section.need("source", text)
+    def _add(self, given: _Data, ratio: float | None) -> str:
+        source, own, label = given.source, given.name, given.label
+        options = given.model_dump(exclude_unset=True, exclude={"name", "label"})
         for key in ("root", "image_root", *(() if source in NAMED else ("source",))):
-            if path := section.get(key, text):
+            if path := options.get(key):
                 options[key] = self.folder / os.path.expanduser(path)  # noqa: PTH111
         bare = source not in NAMED and not set(source) & set("/\\.")
         if bare and not os.path.exists(self.folder / source):  # noqa: PTH110
             raise DGWError(f"{unknown('data set', source, NAMED)} Or give a folder or a table.")
-        options["conflict"] = section.get("conflict", _ratio, ratio)
-        recipe = DataSpec.from_dict(options).resolved()
+        recipe = DataSpec.from_dict({"conflict": ratio} | options).resolved()
         suffix = "" if recipe.conflict is None else f"{recipe.conflict:g}"
-        own = section.get("name", name)
         stem = own or recipe.name.removesuffix(f"-{suffix}")
-        label = section.get("label", text)
         data = Data(
             name=f"{stem}-{suffix}" if suffix else stem,
             label=f"{label or stem} {suffix}%" if suffix else label or stem,

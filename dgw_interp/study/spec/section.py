@@ -1,18 +1,15 @@
-"""Typed values out of one TOML table, with errors that say where they are."""
+"""The types of a study file's values, and errors that say where they are."""
 
-import math
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
 from dgw_interp.errors import DGWError, unknown
-
-MAX_ITEMS = 1000
-MAX_TEXT = 2000
-
-Check = Callable[[Any], Any]
-"""Returns a value in its proper type, or raises `DGWError`."""
+from dgw_interp.validation import Problem
 
 
 @contextmanager
@@ -24,105 +21,64 @@ def located(where: str) -> Iterator[None]:
         raise DGWError(f"{where}: {error}") from error
 
 
-def wrong(value: Any, wanted: str) -> DGWError:
-    """The error for a value of the wrong kind."""
-    try:
-        shown = repr(value)[:60]
-    except (ValueError, RecursionError):
-        shown = "This value"
-    return DGWError(f"{shown} is impossible here. Give {wanted}.")
+def rule(holds: Any, remedy: Any) -> AfterValidator:
+    """Refuse a value for which `holds` is false, in the words that `remedy` has for it."""
 
-
-def text(value: Any) -> str:
-    """A string within the limit."""
-    if not isinstance(value, str) or len(value) > MAX_TEXT or "\0" in value:
-        raise wrong(value, f"text in quotes, within the limit of {MAX_TEXT:,} characters")
-    return value
-
-
-def name(value: Any) -> str:
-    """A string that can be part of a file name everywhere."""
-    if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}", value):
-        raise wrong(value, "a name of up to 64 letters, digits and _ . + -, as files will carry it")
-    return value
-
-
-def flag(value: Any) -> bool:
-    """True or false."""
-    if not isinstance(value, bool):
-        raise wrong(value, "true or false")
-    return value
-
-
-def mapping(value: Any) -> dict[str, Any]:
-    """A TOML table."""
-    if not isinstance(value, dict) or len(value) > MAX_ITEMS:
-        raise wrong(value, f"a table of key = value, within the limit of {MAX_ITEMS:,} keys")
-    return value
-
-
-def number(low: float, high: float, *, whole: bool = True) -> Check:
-    """A number from `low` to `high`."""
-
-    def check(value: Any) -> float:
-        within = type(value) in (int, float) and low <= value <= high
-        if not within or (whole and value != math.floor(value)):
-            kind = "a whole number" if whole else "a number"
-            raise wrong(value, f"{kind} within the limits of {low:,} and {high:,}")
-        return int(value) if whole else float(value)
-
-    return check
-
-
-def choice(kind: str, options: Collection[str]) -> Check:
-    """One of some names."""
-
-    def check(value: Any) -> str:
-        if text(value) not in options:
-            raise unknown(kind, value, options)
+    def check(value: Any) -> Any:
+        if not holds(value):
+            raise ValueError(str(remedy(value)))
         return value
 
-    return check
+    return AfterValidator(check)
 
 
-def several(each: Check, *, distinct: bool = True) -> Check:
-    """A list, where one value stands for a list of it."""
-
-    def check(value: Any) -> tuple[Any, ...]:
-        items = value if isinstance(value, list) else [value]
-        if not 1 <= len(items) <= MAX_ITEMS:
-            raise wrong(value, f"a list within the limits of 1 and {MAX_ITEMS:,} values")
-        found = tuple(map(each, items))
-        for position, item in enumerate(found if distinct else ()):
-            if item in found[:position]:
-                raise DGWError(f"{item!r:.60} is listed twice. Take one out.")
-        return found
-
-    return check
+def choice(kind: str, options: Collection[str]) -> AfterValidator:
+    """One of some names. A wrong one is answered with the nearest."""
+    return rule(options.__contains__, lambda value: unknown(kind, value, options))
 
 
-class Section:
-    """A TOML table that may hold only the given keys."""
+T = TypeVar("T")
+Text = Annotated[str, Field(max_length=2000, pattern=r"^[^\x00]*$")]
+Line = Annotated[Text, rule(str.isprintable, "{!r:.60} is not one line of text.".format)]
+_NAME = "{!r:.60} is impossible here. Give a name of up to 64 letters, digits and _ . + -.".format
+Name = Annotated[str, rule(re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}").fullmatch, _NAME)]
+Many = Annotated[
+    tuple[T, ...],
+    Field(min_length=1, max_length=1000),
+    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
+]
+"""A list, where one value stands for a list of it."""
+Distinct = Annotated[
+    Many[T],
+    rule(
+        lambda items: len(set(items)) == len(items),
+        lambda items: f"{Counter(items).most_common(1)[0][0]!r:.60} is listed twice. Take one out.",
+    ),
+]
+Seeds = Distinct[Annotated[int, Field(ge=0, lt=2**32)]]
 
-    def __init__(self, values: Any, keys: Iterable[str]) -> None:
-        self.values, known = mapping(values), list(keys)
-        for key in self.values:
-            if key not in known:
-                raise unknown("key", key, known)
 
-    def get(self, key: str, check: Check, default: Any = None) -> Any:
-        """The checked value of `key`, or `default` if it is absent."""
-        if key not in self.values:
-            return default
-        with located(key):
-            return check(self.values[key])
+class Section(BaseModel, frozen=True, allow_inf_nan=False, defer_build=True):
+    """A TOML table that may hold only its own keys, unless it declares how to treat others."""
 
-    def need(self, key: str, check: Check) -> Any:
-        """The checked value of a key that must be there."""
-        if key not in self.values:
-            raise DGWError(f"`{key}` is missing. Add a line {key} = ...")
-        return self.get(key, check)
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) and "extra" not in cls.model_config else ():
+            if key not in cls.model_fields:
+                raise ValueError(str(unknown("key", key, cls.model_fields)))
+        return values
 
-    def given(self, checks: dict[str, Check]) -> dict[str, Any]:
-        """The checked values of those keys of `checks` that are there."""
-        return {key: self.get(key, check) for key, check in checks.items() if key in self.values}
+
+def say(problem: Problem) -> str:
+    """Where in the file a mistake is, what it is and what to write."""
+    keys = [part for part in problem.path if isinstance(part, str) and part != "[key]"]
+    if len(problem.path) > 1 and keys[0] in ("grid", "table", "figure"):
+        keys[0] += f" {int(problem.path[1]) + 1}"
+    cause = problem.cause.removeprefix("Value error, ")
+    if problem.kind == "missing":
+        cause = "`{0}` is missing. Add a line {0} = ...".format(keys.pop())
+    elif problem.kind != "value_error":
+        cause = re.sub(r"^\w+ should| after validation.*| or instance of.*", "", cause)
+        cause = f"{problem.value!r:.60} is impossible here: it should{cause}."
+    return ": ".join([*keys, cause.replace("valid dictionary", "table of key = value")])

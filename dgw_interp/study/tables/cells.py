@@ -79,10 +79,10 @@ def _measured(table: Table, points: Sequence[Point], finished: Finished) -> Iter
     if lacking := [finished.statuses[p].state for p in points if p not in finished.records]:
         state = f"{len(points) - len(lacking)} of {len(points)} done"
         state = next((cause for cause in ("no data", "failed") if cause in lacking), state)
-        yield from (replace(base, metric=m, state=state) for m in table.metrics[first.data])
+        yield from (replace(base, metric=m, state=state) for m in table.metrics_for[first.data])
         return
     records = [finished.records[point] for point in points]
-    for metric in table.metrics[first.data]:
+    for metric in table.metrics_for[first.data]:
         for path in table.paths or [own_path(records[0])]:
             if not has_path(records[0], path):
                 continue
@@ -94,7 +94,7 @@ def _measured(table: Table, points: Sequence[Point], finished: Finished) -> Iter
 
 
 def _quoted(table: Table, data: str, run: str, label: str) -> Iterator[Cell]:
-    for metric in table.metrics[data]:
+    for metric in table.metrics_for[data]:
         if table.quoted and (found := table.quoted.values.get((metric, data, run))):
             mean, spread = (x and round(x / METRICS[metric].scale, 12) for x in found)
             cell = Cell(data=data, run=run, label=label, metric=metric, selection="quoted")

@@ -87,7 +87,7 @@ def _measures(table: Table, data: str, cells: Sequence[Cell]) -> Iterator[tuple[
     rows: dict[tuple[str, ...], dict[str, Cell]] = defaultdict(dict)
     for cell in cells:
         rows[row_of(cell, table)][cell.run] = cell
-    for metric in table.metrics[data]:
+    for metric in table.metrics_for[data]:
         keys = [
             (data, metric, path, rule)
             for path in (*table.paths, "")
