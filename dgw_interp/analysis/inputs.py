@@ -1,6 +1,5 @@
 """From what a caller passes to a subject and a split that suits it."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from dgw_interp.data import Dataset, Split, as_split
 from dgw_interp.errors import DGWError, warn
 from dgw_interp.subject.base import Subject
-from dgw_interp.subject.compatibility import fit
+from dgw_interp.subject.compatibility import fit, renumbered
 
 
 def split_for(
@@ -26,7 +25,7 @@ def split_for(
         incomplete = data.bias is not None and not data.aligned_bias
         return fitted(as_split(data) if incomplete else data)
     split = as_split(data)
-    if needs_logits or subject.class_names:
+    if needs_logits or (subject.class_names and not subject.names_found):
         split = _numbered_as_logits(subject, split)
     return fitted(split)
 
@@ -50,19 +49,9 @@ def _numbered_as_logits(subject: Subject, split: Split) -> Split:
                 "...), and these labels are read as their names. If they are positions, as "
                 "ImageFolder's are, pass as_split(data, class_names=model.class_names)."
             )
-        return _among(split, names, positions)
+        return renumbered(split, names, positions)
     numbers = [int(name) for name in split.class_names]
-    return _among(split, names, numbers) if max(numbers) < len(names) else split
-
-
-def _among(split: Split, names: tuple[str, ...], positions: list[int]) -> Split:
-    aligned = dict(zip(positions, split.aligned_bias, strict=False))
-    return replace(
-        split,
-        labels=np.array(positions, dtype=np.int64)[split.labels],
-        class_names=names,
-        aligned_bias=tuple(aligned.get(i, 0) for i in range(len(names))) if aligned else (),
-    )
+    return renumbered(split, names, numbers) if max(numbers) < len(names) else split
 
 
 def checked_seed(seed: int) -> int:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 from dgw_interp.cli.data_options import DataOptions
+from dgw_interp.cli.model_options import NO_MODEL, ModelOptions
 from dgw_interp.config.data import DataSpec
 from dgw_interp.errors import DGWError, warn
 from dgw_interp.files import safe_name
@@ -30,7 +31,9 @@ class AnalysisOptions:
     ckpt: Annotated[tuple[Path, ...], _SEVERAL] = ()
     """One or more checkpoints. Each finds its own data unless --data is given."""
     model: Annotated[tuple[str, ...], _SEVERAL] = ()
-    """One or more of file.py:function, where the function returns your own module."""
+    """One or more of hf:NAME, timm:NAME, torchvision:NAME, a Hugging Face folder, or
+    file.py:function, where the function returns your own module."""
+    own: ModelOptions = field(default_factory=ModelOptions)
     data: DataOptions = field(default_factory=DataOptions)
     split: str = "test"
     """train, validation or test; or all, for images that the model has never seen."""
@@ -63,7 +66,7 @@ class Case:
     dataset: "Dataset"
     split: "Split"
     """Limited, and with labels numbered as the subject's logits are. For another split of
-    `dataset`, call `subject.fit.fit`."""
+    `dataset`, call `subject.compatibility.fit`."""
 
 
 def open_cases(options: AnalysisOptions, *, same_data: bool = False) -> list[Case]:
@@ -71,11 +74,10 @@ def open_cases(options: AnalysisOptions, *, same_data: bool = False) -> list[Cas
 
     A --model without --data uses the first checkpoint's data. With `same_data`, all do.
     """
-    _check(options)
+    subjects = open_subjects(options)
     from dgw_interp.data import load_dataset
     from dgw_interp.subject.compatibility import fit
 
-    subjects = _subjects(options)
     recipes = [subject.record.data if subject.record else None for subject in subjects]
     loaded: dict[DataSpec, tuple[Dataset, Split]] = {}
     cases = []
@@ -108,7 +110,8 @@ def _warn_about_training(subject: "Subject", dataset: "Dataset", split: str) -> 
 
 def _check(options: AnalysisOptions) -> None:
     if not options.ckpt and not options.model:
-        raise DGWError("No model was named. Pass --ckpt FILE, or --model file.py:function.")
+        raise DGWError(NO_MODEL)
+    options.own.check(options.model)
     if options.limit is not None and options.limit < 1:
         raise DGWError(f"--limit must be at least 1, not {options.limit}.")
     if not 0 <= options.seed < 2**32:
@@ -121,9 +124,10 @@ def _check(options: AnalysisOptions) -> None:
         raise DGWError(f"--out {options.out} is a file. Name a folder for the figures.")
 
 
-def _subjects(options: AnalysisOptions) -> list["Subject"]:
+def open_subjects(options: AnalysisOptions) -> list["Subject"]:
+    """Load each checkpoint, then each --model, under names that differ."""
+    _check(options)
     from dgw_interp.devices import pick_device
-    from dgw_interp.subject.model_file import load_model
 
     device = str(pick_device(options.device))
     subjects: list[Subject] = []
@@ -131,8 +135,10 @@ def _subjects(options: AnalysisOptions) -> list["Subject"]:
         from dgw_interp.subject.trained import load
 
         subjects += [load(file, device=device, path_taken=options.path) for file in options.ckpt]
-    subjects += [load_model(reference).to(device) for reference in options.model]
-    files = [*options.ckpt, *(Path(model.rpartition(":")[0]) for model in options.model)]
+    files = list(options.ckpt)
+    for subject, file in options.own.load(options.model):
+        subjects.append(subject.to(device))
+        files.append(file)
     names = _distinct([subject.name for subject in subjects], files)
     for subject, name in zip(subjects, names, strict=True):
         subject.name = name

@@ -233,7 +233,7 @@ def _from_transformers(
         )
     kind = transformers.AutoModelForImageClassification if head else transformers.AutoModel
     local: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
-    with _quiet_transformers():
+    with quiet_transformers():
         config = transformers.AutoConfig.from_pretrained(found.folder, **local, **options)
         if not weights:
             return kind.from_config(config, trust_remote_code=False)
@@ -252,7 +252,7 @@ def _from_transformers(
 
 
 @contextmanager
-def _quiet_transformers() -> Iterator[None]:
+def quiet_transformers() -> Iterator[None]:
     """Without its progress bar, and its report of the keys that `build` checks for itself."""
     from transformers.utils import logging as their
 

@@ -1,5 +1,6 @@
 """Whether some data suits a subject."""
 
+import difflib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,10 +8,12 @@ import numpy as np
 
 from dgw_interp.config.data import NAMED
 from dgw_interp.data import Dataset, Split
-from dgw_interp.data.formats.arrays import UNLABELLED
+from dgw_interp.data.split import UNLABELLED
 from dgw_interp.errors import DGWError, warn
 from dgw_interp.subject.base import Subject
+from dgw_interp.subject.classes import positions
 from dgw_interp.subject.pairing import paired_as_in_training
+from dgw_interp.subject.user import Wrapped
 
 _EMBEDDED = ("cmnist-mini", "decoy-mini", "mnist-mini")
 
@@ -49,40 +52,129 @@ def checked_logits(subject: Subject, split: Split) -> np.ndarray:
     """The subject's logits, refused unless there is one for each class and none is NaN."""
     if split.class_names == UNLABELLED:
         raise DGWError("This analysis needs labels. Pass (images, labels), or a split.")
-    logits = subject.collect(subject.logits, split.images)
-    if logits.shape[1] != len(split.class_names):
+    return check_logits(subject, split, subject.collect(subject.logits, split.images))
+
+
+def check_logits(subject: Subject, split: Split, logits: np.ndarray) -> np.ndarray:
+    """The checks of `checked_logits`, on logits that are already computed."""
+    width, known = logits.shape[1], subject.class_names
+    if known and len(known) != width:
         raise DGWError(
-            f"{subject.name} gives {logits.shape[1]} logits, but {split.name} has "
-            f"{_listed(split.class_names)}. Use data with the model's classes, or return only "
-            "the logits of these classes, in this order."
+            f"{subject.name} gives {width} logits, but has {_listed(known)}. Give one name for "
+            "each logit, with --class-names or class_names."
         )
+    if split.class_names != UNLABELLED:
+        _check_classes(subject, split, width)
     if broken := int((~np.isfinite(logits.max(axis=1))).sum()):
         raise DGWError(
             f"{subject.name} gives NaN or infinite logits for {broken} of {len(split)} images. "
             "Check its weights and its preprocessing."
         )
+    if known is None and split.class_names != UNLABELLED:
+        _warn_of_order(subject, split, logits.argmax(axis=1))
     return logits
+
+
+def _check_classes(subject: Subject, split: Split, width: int) -> None:
+    known, given = subject.class_names, split.class_names
+    present = int(split.labels.max()) + 1
+    for label, columns in subject.rivals.items() if isinstance(subject, Wrapped) else ():
+        if columns == present != width:
+            warn(
+                f"{subject.name} returns a tuple or dictionary, whose tensor of {width} values is "
+                f"scored, but the labels reach only {present} classes. If the logits are its "
+                f"other output, use wrap(module, output={label!r})."
+            )
+    if known and given != known:
+        found = positions(given, known)
+        if len(given) != width or any(at not in (None, i) for i, at in enumerate(found)):
+            raise _other_classes(subject, split)
+        warn(
+            f"{subject.name} carries the names of {_listed(known)}, but {split.name} has "
+            f"{_listed(given)}. They are matched by position; --class-names gives the true order."
+        )
+    if width != len(given):
+        raise DGWError(
+            f"{subject.name} gives {width} logits, but {split.name} has {_listed(given)}. Name the "
+            "class of each logit with --class-names or class_names, or use data with its classes."
+        )
+
+
+def _warn_of_order(subject: Subject, split: Split, predictions: np.ndarray) -> None:
+    """Logit k of a model with no names stands for class k. Say so where that looks wrong."""
+    names, labels = split.class_names, split.labels
+    remedy = "Give its own order with --class-names or class_names."
+    if all(map(str.isdecimal, names)) and list(names) != sorted(names, key=int):
+        by_number = np.array([int(name) for name in names])[labels] == predictions
+        if by_number.mean() > (labels == predictions).mean():
+            warn(
+                f"The classes of {split.name} are sorted as text ({', '.join(names[:4])}, ...), as "
+                f"ImageFolder sorts them, but {subject.name} scores better in the order of their "
+                f"numbers. {remedy}"
+            )
+            return
+    # On images that contradict it, a shortcut also turns one class into another.
+    usual = slice(None) if split.conflicting is None else ~split.conflicting
+    labels, predictions = labels[usual], predictions[usual]
+    present, rows = np.unique(labels, return_inverse=True)
+    if not 2 <= len(present) <= 1000 or len(labels) < max(20, 5 * len(present)):
+        return
+    counts = np.zeros((len(present), len(names)))
+    np.add.at(counts, (rows, predictions), 1)
+    shares, favourite = counts / counts.sum(axis=1, keepdims=True), counts.argmax(axis=1)
+    now, best = shares[np.arange(len(present)), present].mean(), shares.max(axis=1).mean()
+    if len(set(favourite)) == len(present) and best >= 0.8 and best - now >= 0.2:
+        warn(
+            f"{subject.name} would get {best:.0%} of each class right, not {now:.0%}, with its "
+            f"logits in another order. They are read as {_listed(names)}. {remedy}"
+        )
+
+
+def renumbered(split: Split, names: tuple[str, ...], places: Sequence[int]) -> Split:
+    """`split` among the classes `names`, where its class k is the one at `places[k]`."""
+
+    def moved(aligned: Sequence[int]) -> tuple[int, ...]:
+        by_place = dict(zip(places, aligned, strict=False))
+        return tuple(by_place.get(place, 0) for place in range(len(names))) if aligned else ()
+
+    others = split.other_attributes.items()
+    return replace(
+        split,
+        labels=np.array(places, dtype=np.int64)[split.labels],
+        class_names=names,
+        aligned_bias=moved(split.aligned_bias),
+        other_attributes={key: replace(one, aligned=moved(one.aligned)) for key, one in others},
+    )
 
 
 def _with_classes_of(subject: Subject, split: Split) -> Split:
     if subject.class_names is None or split.class_names in (subject.class_names, UNLABELLED):
         return split
     known, given = tuple(subject.class_names), split.class_names
-    if sorted(known) == sorted(given):
-        position = {name: index for index, name in enumerate(known)}
-        new = np.array([position[name] for name in given], dtype=np.int64)
-        aligned = split.aligned_bias and tuple(split.aligned_bias[old] for old in np.argsort(new))
-        return replace(split, labels=new[split.labels], class_names=known, aligned_bias=aligned)
-    if given == tuple(map(str, range(len(known)))) and not set(given) & set(known):
+    found = positions(given, known)
+    if all(found[label] is not None for label in np.unique(split.labels)):
+        return renumbered(split, known, [-1 if place is None else place for place in found])
+    if set(given) == set(map(str, range(len(known)))) and not set(given) & set(known):
         warn(
             f"The classes of {split.name} are only numbered. They are taken to be those of "
             f"{subject.name}, in order: {_listed(known)}."
         )
-        return replace(split, class_names=known)
-    odd = sorted(set(given) ^ set(known))
-    raise DGWError(
-        f"{subject.name} knows {_listed(known)}, but {split.name} has {_listed(given)}; "
-        f"{odd[0]!r} is in only one of them. Use data with the same class names."
+        return renumbered(split, known, [int(name) for name in given])
+    if subject.names_found:
+        return split  # Its features still serve. `check_logits` decides about its logits.
+    raise _other_classes(subject, split)
+
+
+def _other_classes(subject: Subject, split: Split) -> DGWError:
+    known, given = subject.class_names or (), split.class_names
+    odd = next(name for name, at in zip(given, positions(given, known), strict=True) if at is None)
+    near = [name for name in known if odd.casefold() in name.casefold()][:3]
+    near = near or difflib.get_close_matches(odd, known, n=3)
+    hint = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
+    return DGWError(
+        f"{subject.name} knows {_listed(known)}, but {split.name} has {_listed(given)}; {odd!r} "
+        f"is not exactly one of the model's.{hint} Rename the data's classes"
+        + ("." if subject.record else ", or name the logits with --class-names or class_names.")
     )
 
 
@@ -116,5 +208,7 @@ def _warn_of_other_data(subject: Subject, split: Split, dataset: Dataset | None)
 
 
 def _listed(names: Sequence[str]) -> str:
-    shown = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
+    most = 12 if len(names) < 100 else 4
+    between = "; " if any("," in name for name in names[:most]) else ", "
+    shown = between.join([*names[:most], *["..."] * (len(names) > most)])
     return f"{len(names)} classes ({shown})"

@@ -1,4 +1,4 @@
-"""The model that `--model file.py:function` names."""
+"""The model that `--model` names."""
 
 import hashlib
 import sys
@@ -7,21 +7,43 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from torch import nn
 
 from dgw_interp.errors import DGWError, unknown
 from dgw_interp.subject.base import Subject
+from dgw_interp.subject.named import is_named
+from dgw_interp.subject.user import Wrapped
 from dgw_interp.subject.wrapped import wrap
 
 
-def load_model(reference: str) -> Subject:
+def load_model(reference: str, **options: Any) -> Subject:
+    """A model by name, or from `file.py:function`. `options` go to `wrap`, over the file's own."""
+    if is_named(reference) or Path(reference).is_dir():
+        return wrap(reference, **options)
+    model, name = _from_file(reference)
+    if "weights" in options:
+        name += f"-{Path(options['weights']).stem}"
+    if isinstance(model, nn.Module):
+        return wrap(model, name=name, **options)
+    if options:
+        if not isinstance(model, Wrapped):
+            raise DGWError(f"{reference} describes itself. Leave out {', '.join(options)}.")
+        model = wrap(**model.options | options)
+    if model.name == type(model.module).__name__:
+        model.name = name
+    return model
+
+
+def _from_file(reference: str) -> tuple[nn.Module | Subject, str]:
     """Run the file and call the function, which returns a module or the result of `wrap`."""
     file, _, function = reference.rpartition(":")
     if not file or not function.isidentifier():
         raise DGWError(
             f"--model {reference} names no function. Write --model file.py:function, where the "
-            "function takes no arguments and returns your torch.nn.Module."
+            "function takes no arguments and returns your torch.nn.Module; or name a model as "
+            "hf:NAME, timm:NAME or torchvision:NAME. A file of weights goes in --weights."
         )
     path = Path(file).expanduser().resolve()
     if not path.is_file():
@@ -43,17 +65,12 @@ def load_model(reference: str) -> Subject:
         raise unknown(f"function in {file}:", function, public)
     with _as_script(path):
         model = build if isinstance(build, nn.Module) else build()
-    name = f"{path.stem}-{function}"
-    if isinstance(model, Subject):
-        if model.name == type(model.module).__name__:
-            model.name = name
-        return model
-    if not isinstance(model, nn.Module):
+    if not isinstance(model, nn.Module | Subject):
         raise DGWError(
             f"{reference} returned a {type(model).__name__}. "
             "It must return a torch.nn.Module, or dgw_interp.wrap(module, ...)."
         )
-    return wrap(model, name=name)
+    return model, f"{path.stem}-{function}"
 
 
 @contextmanager

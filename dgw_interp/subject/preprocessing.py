@@ -1,11 +1,13 @@
 """From images in [0, 1] to what a user's module reads."""
 
-import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Literal
 
-from torch import Tensor, nn
+from PIL import Image
+from torch import Tensor
 from torch.nn import functional
 
 from dgw_interp.errors import DGWError, warn
@@ -24,12 +26,18 @@ class Preprocessing:
     grey: bool = False
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
+    bgr: bool = False
+    library: str | None = None
+    """The library that these settings came from."""
+    pipeline: Callable[[Image.Image], Tensor] | None = field(default=None, compare=False)
+    """That library's own resizing and cropping, from a photograph to pixels in [0, 1]."""
 
     def __post_init__(self) -> None:
         if self.size and (len(self.size) != 2 or not all(0 < s <= MAX_SIDE for s in self.size)):
             raise DGWError(f"size must be a side or (height, width), each from 1 to {MAX_SIDE}.")
         lengths = {1} if self.grey else {1, 3}
-        if not {len(self.mean), len(self.std)} <= lengths or min(self.std) <= 0:
+        finite = all(map(math.isfinite, self.mean + self.std))
+        if not {len(self.mean), len(self.std)} <= lengths or not finite or min(self.std) <= 0:
             raise DGWError(
                 f"Cannot normalise with mean {self.mean} and std {self.std}. "
                 "Give one number, or one for each channel, with std above 0."
@@ -47,7 +55,10 @@ class Preprocessing:
             shrinks = self.size[0] < images.shape[-2] or self.size[1] < images.shape[-1]
             images = functional.interpolate(
                 images, self.size, mode=self.interpolation, antialias=shrinks
-            ).clamp(0, 1)
+            )
+            images = images.clamp(0, 1) if self.interpolation == "bicubic" else images
+        if self.bgr:
+            images = images.flip(1)
         if self.grey and images.shape[1] == 3:
             luma = images.new_tensor((0.299, 0.587, 0.114)).view(3, 1, 1)
             images = (images * luma).sum(1, keepdim=True)
@@ -57,9 +68,18 @@ class Preprocessing:
         return images
 
     def __str__(self) -> str:
+        return self.described()
+
+    def described(self, *, pipeline: bool = False) -> str:
+        """In words; with `pipeline`, for photographs that went through it."""
         steps = ["images in [0, 1]"]
-        if self.size:
-            steps.append(f"resized to {self.size[0]} x {self.size[1]} ({self.interpolation})")
+        size = self.size and f"{self.size[0]} x {self.size[1]}"
+        if pipeline:
+            steps.append(f"resized and cropped to {size} by {self.library}'s own pipeline")
+        else:
+            steps += [f"resized to {size} ({self.interpolation})"] * bool(size) + ["not cropped"]
+        if self.bgr:
+            steps.append("BGR")
         if self.grey:
             steps.append("grey")
         if self.normalises:
@@ -68,39 +88,22 @@ class Preprocessing:
 
 
 def preprocessing_for(
-    module: nn.Module, name: str, *, mean: Channels, std: Channels, size: Size, grey: bool
+    own: Preprocessing | None, *, mean: Channels, std: Channels, size: Size, grey: bool
 ) -> Preprocessing:
-    """The given settings, completed from a timm model's `pretrained_cfg`."""
-    config = getattr(module, "pretrained_cfg", None)
-    config = config if isinstance(config, dict) else {}
-    if mean is None and std is None and type(module).__module__.startswith("torchvision.models"):
-        warn(
-            f"{name} gets images in [0, 1], but torchvision's weights expect normalised ones. "
-            "Use wrap(module, mean=..., std=...); mean=0, std=1 says that none is needed."
-        )
-    if not grey:
-        mean = config.get("mean") if mean is None else mean
-        std = config.get("std") if std is None else std
-    if size is None and config:
-        # A transformer built for another size keeps the original one in its pretrained_cfg.
-        built_for = getattr(getattr(module, "patch_embed", None), "img_size", None)
-        size = tuple(built_for or config.get("input_size", ())[-2:])  # type: ignore[assignment]
+    """The given settings, completed from those that the model brings."""
+    made = own or Preprocessing()
     if isinstance(size, str) and size != "native":
         raise DGWError(f"size must be a side, (height, width) or 'native', not {size!r}.")
-    sides = (size, size) if isinstance(size, int) else size
-    made = Preprocessing(
-        size=None if not sides or isinstance(sides, str) else tuple(sides),  # type: ignore[arg-type]
-        interpolation="bicubic" if config.get("interpolation") == "bicubic" else "bilinear",
-        grey=grey,
-        mean=_channels(mean, 0),
-        std=_channels(std, 1),
-    )
-    if config:
-        logging.getLogger("dgw_interp").info("%s takes %s.", name, made)
-    return made
+    if size is not None:
+        sides = None if isinstance(size, str) else (size, size) if isinstance(size, int) else size
+        if sides is None or tuple(sides) != made.size:
+            made = replace(made, size=sides and tuple(sides), pipeline=None)  # type: ignore[arg-type]
+    if grey:
+        made = replace(made, grey=True, mean=(0.0,), std=(1.0,))
+    return replace(made, mean=_channels(mean, made.mean), std=_channels(std, made.std))
 
 
-def _channels(values: Channels, default: float) -> tuple[float, ...]:
+def _channels(values: Channels, default: tuple[float, ...]) -> tuple[float, ...]:
     if values is None:
-        return (float(default),)
-    return (float(values),) if isinstance(values, int | float) else tuple(map(float, values))
+        return default
+    return (float(values),) if isinstance(values, Real) else tuple(map(float, values))  # type: ignore[arg-type]

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 
 from dgw_interp.errors import DGWError, unknown
 
+_SHELLS = ("_orig_mod", "module")
+
 
 @dataclass(frozen=True)
 class Call:
@@ -45,6 +47,9 @@ def find_layers(root: nn.Module, wanted: str | Sequence[str] | None) -> list[str
     names = [name for name, _ in root.named_modules()]
     found: list[str] = []
     for pattern in [wanted] if isinstance(wanted, str) else wanted:
+        # `wrap` takes a module out of torch.compile and DataParallel, which prefix its names.
+        while (shell := pattern.partition("."))[0] in _SHELLS and shell[0] not in names:
+            pattern = shell[2]
         same_depth = (name for name in names if name and name.count(".") == pattern.count("."))
         matches = [name for name in same_depth if fnmatchcase(name, pattern)]
         if pattern not in names and not matches:

@@ -1,11 +1,13 @@
 """A checkpoint as a subject."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
+import numpy as np
 from torch import Tensor
 
 from dgw_interp.checkpoint.record import Record
@@ -15,7 +17,8 @@ from dgw_interp.devices import pick_device
 from dgw_interp.errors import DGWError
 from dgw_interp.methods.base import Method
 from dgw_interp.methods.lfa import LFA
-from dgw_interp.subject.base import Branch, Pixels, Subject
+from dgw_interp.subject.base import Branch, Pixels, Subject, as_pixels
+from dgw_interp.subject.preprocessing import Preprocessing
 
 
 class TrainedSubject(Subject):
@@ -31,6 +34,17 @@ class TrainedSubject(Subject):
         self.image_size = record.image_size
         self.tokens = method.tokens
         self.path = getattr(method.config, "path", "direct")
+        config = method.config
+        self.preprocessing = str(
+            Preprocessing(
+                size=method.input_size if config.input_size else None,
+                mean=config.mean,
+                std=config.std,
+            )
+        )
+
+    def area(self, images: np.ndarray) -> int:
+        return max(super().area(images), math.prod(self.module.input_size))
 
     def _known(self, branch: str) -> str:
         if branch not in self.branches:
@@ -41,10 +55,10 @@ class TrainedSubject(Subject):
         return branch
 
     def logits(self, images: Pixels, branch: str = "intrinsic") -> Tensor:
-        return self.module.logits(images, self._known(branch))
+        return self.module.logits(as_pixels(images), self._known(branch))
 
     def features(self, images: Pixels) -> dict[str, Tensor]:
-        return self.module.features(images)
+        return self.module.features(as_pixels(images))
 
     def branch(self, name: str = "intrinsic") -> Branch:
         encoder = self.module.encoders[self._known(name)]
@@ -53,7 +67,7 @@ class TrainedSubject(Subject):
     def attention(self, images: Pixels) -> dict[str, Tensor]:
         if self.tokens is None:
             raise self._no_attention()
-        return self.module.attention(images)
+        return self.module.attention(as_pixels(images))
 
     @contextmanager
     def uniform_attention(self) -> Iterator[None]:

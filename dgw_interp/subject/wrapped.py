@@ -1,150 +1,31 @@
 """Any PyTorch classifier as a subject."""
 
+import copy
+import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from pathlib import Path
 
 import torch
-from jaxtyping import Float
 from torch import Tensor, nn
 
-from dgw_interp.errors import DGWError
-from dgw_interp.subject.base import Branch, Pixels, Subject
-from dgw_interp.subject.preprocessing import Channels, Preprocessing, Size, preprocessing_for
-from dgw_interp.subject.recording import Call, find_layers, tensors_in, watch
+from dgw_interp.errors import DGWError, warn
+from dgw_interp.subject.base import Subject
+from dgw_interp.subject.classes import distinct, given_names, own_names
+from dgw_interp.subject.libraries import library_of, own_preprocessing
+from dgw_interp.subject.named import Named, build_named, is_named
+from dgw_interp.subject.preprocessing import Channels, Size, preprocessing_for
+from dgw_interp.subject.recording import find_layers
+from dgw_interp.subject.unwrapping import unwrapped
+from dgw_interp.subject.user import Wrapped
+from dgw_interp.subject.weights import load_weights, read_weights
 
 Model = Subject | nn.Module | str | os.PathLike[str]
-"""A subject, a module that takes images in [0, 1], or the path of a checkpoint."""
-
-
-class ModelError(DGWError, RuntimeError):
-    """A user's module raised an error of its own."""
-
-
-class Wrapped(Subject):
-    """A user's module with its preprocessing. Made by `wrap`."""
-
-    def __init__(
-        self,
-        module: nn.Module,
-        *,
-        name: str,
-        preprocess: Callable[[Tensor], Tensor],
-        features: str | None,
-        layers: tuple[str, ...] | None,
-        class_names: tuple[str, ...] | None,
-        probabilities: bool,
-    ) -> None:
-        self.module, self.name, self.class_names = module, name, class_names
-        self._preprocess = preprocess
-        own = not isinstance(preprocess, Preprocessing)
-        self.preprocessing = "the caller's own function" if own else str(preprocess)
-        self._features, self._layers, self._probabilities = features, layers, probabilities
-
-    def _run(self, images: Tensor) -> Any:
-        try:
-            inputs = self._preprocess(images)
-            weights = next((p for p in self.module.parameters() if p.is_floating_point()), None)
-            if weights is not None and inputs.is_floating_point():
-                inputs = inputs.to(weights.dtype)
-            return self.module(inputs)
-        except DGWError:
-            raise
-        except Exception as error:
-            raise ModelError(
-                f"{self.name} failed on a batch of shape {tuple(images.shape)}: "
-                f"{type(error).__name__}: {error}\nIf it expects other input, say so with "
-                "wrap(module, size=..., grey=True) or wrap(module, preprocess=...)."
-            ) from error
-
-    def _output(self, images: Tensor) -> Tensor:
-        output = self._run(images)
-        if isinstance(output, Mapping) and "logits" in output:
-            output = output["logits"]
-        found = tensors_in(getattr(output, "logits", output))
-        if not found or found[0].shape[:1] != images.shape[:1]:
-            raise DGWError(
-                f"{self.name} did not return one row for each image. It must return a tensor, "
-                "a tuple that begins with one, or an object with `logits`."
-            )
-        return found[0]
-
-    def logits(self, images: Pixels, branch: str = "intrinsic") -> Float[Tensor, "batch classes"]:
-        self.branch(branch)
-        output = self._output(images)
-        if output.shape[2:].numel() != 1:
-            raise DGWError(
-                f"{self.name} returns shape {tuple(output.shape)}, not one logit for each image "
-                "and class. Pass the whole classifier, with its pooling and head."
-            )
-        output = output.reshape(len(output), -1)
-        output = output.to(torch.promote_types(output.dtype, torch.float32))
-        if output.shape[1] == 1:
-            other = 1 - output if self._probabilities else torch.zeros_like(output)
-            output = torch.cat([other, output], 1)
-        if not self._probabilities:
-            return output
-        if output.min() < 0 or (output.sum(1) - 1).abs().max() > 0.02:
-            raise DGWError(f"{self.name} does not return probabilities; drop probabilities=True.")
-        return output.clamp_min(torch.finfo(output.dtype).tiny).log()
-
-    def features(self, images: Pixels) -> dict[str, Float[Tensor, "batch width"]]:
-        found = self._head_input(images) if self._features is None else self._layer_output(images)
-        if found.shape[:1] != images.shape[:1]:
-            raise DGWError(
-                f"The features of {self.name} have shape {tuple(found.shape)}, not one row for "
-                "each image. Name another layer with wrap(module, features=...)."
-            )
-        if found.ndim > 2:
-            found = found.mean(1) if found.ndim == 3 else found.flatten(2).mean(2)
-        return {"intrinsic": found.reshape(len(found), -1)}
-
-    def _head_input(self, images: Pixels) -> Tensor:
-        """What the last linear map reads if that gives the logits, or else the module's output."""
-        last: list[Any] = [None, None]
-
-        def remember(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-            last[:] = (output.shape[:2], inputs[0]) if inputs else (None, None)
-
-        if isinstance(self.module, torch.jit.ScriptModule):
-            raise DGWError(
-                "The features of a TorchScript module cannot be recorded. "
-                "Pass the nn.Module that it was made from."
-            )
-        maps = [m for m in self.module.modules() if isinstance(m, nn.Linear | nn.Conv2d)]
-        hooks = [module.register_forward_hook(remember) for module in maps]
-        try:
-            output = self._output(images)
-        finally:
-            for hook in hooks:
-                hook.remove()
-        headless = getattr(self.module, "num_classes", None) == 0
-        is_head = last[0] == (len(output), output[0].numel()) and not headless
-        return last[1] if is_head else output
-
-    def _layer_output(self, images: Pixels) -> Tensor:
-        seen: list[Tensor] = []
-
-        def keep(_call: Call, tensors: list[Tensor]) -> None:
-            seen[:] = [tensor.clone() for tensor in tensors[:1]]
-
-        with watch(self.module, [str(self._features)], keep):
-            self._run(images)
-        if not seen:
-            raise DGWError(
-                f"Layer {self._features!r} of {self.name} never runs or returns no tensor. "
-                "Name another with wrap(module, features=...)."
-            )
-        return seen[0]
-
-    def branch(self, name: str = "intrinsic") -> Branch:
-        if name != "intrinsic":
-            raise DGWError(f"{self.name} has only an intrinsic branch, and no {name!r} one.")
-        return Branch(self.module, self._run, self._layers)
+"""A subject, a module that takes images in [0, 1], a model's name, or a checkpoint's path."""
 
 
 def wrap(
-    module: nn.Module,
+    module: nn.Module | torch.export.ExportedProgram | str | os.PathLike[str],
     *,
     name: str | None = None,
     mean: Channels = None,
@@ -154,17 +35,21 @@ def wrap(
     preprocess: Callable[[Tensor], Tensor] | None = None,
     features: str | None = None,
     layers: str | Sequence[str] | None = None,
-    class_names: Sequence[str] | None = None,
+    class_names: Sequence[str] | Mapping[int, str] | Mapping[str, int] | None = None,
     probabilities: bool = False,
+    weights: str | os.PathLike[str] | None = None,
+    output: str | int | None = None,
 ) -> Subject:
     """Make a PyTorch classifier a subject of every analysis. The module is not changed.
 
     Args:
-        module: Returns logits, a tuple that begins with them, or an object with `logits`.
-            A single logit is that of the second of two classes.
+        module: A module that returns logits, alone or in a tuple, a dictionary or an object.
+            A single logit is that of the second of two classes. Or a model by name: `hf:NAME`,
+            `timm:NAME`, `torchvision:NAME` or a Hugging Face folder.
         name: For titles and file names.
-        mean: With `std`, normalises images in [0, 1]. A timm model brings its own.
-        size: Resizes images. A timm model brings its own; `"native"` turns that off.
+        mean: With `std`, normalises images in [0, 1]. A timm or Hugging Face model, and any model
+            by name, brings its own.
+        size: Resizes images. Those models bring their own; `"native"` turns that off.
         grey: Gives the module one channel.
         preprocess: Replaces the four above: from an RGB batch in [0, 1] to the module's input.
         features: The layer whose output `embed` reads, averaged over cells or tokens.
@@ -172,43 +57,72 @@ def wrap(
         layers: The layers that `cka` compares; `*` stands for any text without a dot.
             By default, every leaf module.
         class_names: The class of each logit. Labels are then matched by name, not by position.
+            By default, the names that the module carries, if any.
         probabilities: Says that the module ends in a softmax or a sigmoid.
+        weights: A state dict's file, which is loaded into a copy of the module. The head of a
+            model by name takes the file's size.
+        output: The key or position of the logits, if the module returns several tensors.
     """
-    if not isinstance(module, nn.Module):
-        raise DGWError(f"wrap takes a torch.nn.Module, not a {type(module).__name__}.")
-    module = getattr(module, "_orig_mod", module)  # Hooks do not fire inside compiled code.
-    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        module = module.module
-    config = getattr(module, "pretrained_cfg", None)
-    name = name or (isinstance(config, dict) and config.get("architecture")) or None
-    name = name or type(module).__name__
+    options = dict(locals())
+    if isinstance(module, str | os.PathLike):
+        found = build_named(os.fspath(module), weights, size)
+    else:
+        found = _described(unwrapped(module), weights, bare=preprocess is not None)
+    network, name = found.module, name or found.name
+    described = any(x is not None for x in (preprocess, mean, std, found.preprocessing))
     if preprocess is None:
-        preprocess = preprocessing_for(module, name, mean=mean, std=std, size=size, grey=grey)
+        preprocess = preprocessing_for(
+            found.preprocessing, mean=mean, std=std, size=size, grey=grey
+        )
+        if found.preprocessing:
+            logging.getLogger("dgw_interp").info("%s takes %s.", name, preprocess)
     elif grey or any(setting is not None for setting in (mean, std, size)):
         raise DGWError("Give either preprocess, or mean, std, size and grey; not both.")
-    if features is not None:
-        features = find_layers(module, features)[-1]
-    names = None if class_names is None else tuple(map(str, class_names))
-    if names and len(set(names)) < len(names):
-        raise DGWError("class_names holds a name twice. Give each logit its own name.")
-    return Wrapped(
-        module,
+    if not described and (library := library_of(network)):
+        described = True
+        warn(
+            f"{name} gets images in [0, 1], but the weights of {library} models expect normalised "
+            "ones. Use wrap(module, mean=..., std=...), or --mean and --std; mean=0, std=1 says "
+            "that none is needed."
+        )
+    subject = Wrapped(
+        network,
         name=name,
         preprocess=preprocess,
-        features=features,
-        layers=None if layers is None else tuple(find_layers(module, layers)),
-        class_names=names,
+        features=None if features is None else find_layers(network, features)[-1],
+        layers=None if layers is None else tuple(find_layers(network, layers)),
+        class_names=found.class_names if class_names is None else given_names(class_names),
         probabilities=probabilities,
+        output=None if output is None else str(output),
+        described=described,
     )
+    subject.names_found = class_names is None and found.class_names is not None
+    subject.options = options
+    return subject
+
+
+def _described(module: nn.Module, weights: str | os.PathLike[str] | None, *, bare: bool) -> Named:
+    """A user's module, with what it says of itself. With `bare`, not its preprocessing."""
+    preset = getattr(module, "pretrained_cfg", None)
+    name = (isinstance(preset, dict) and preset.get("architecture")) or type(module).__name__
+    names = own_names(module)
+    if weights is not None:
+        state, saved = read_weights(Path(weights))
+        module, names = copy.deepcopy(module), distinct(saved) if saved else names
+        load_weights(module, state, Path(weights), resize=False)
+    own = None if bare else own_preprocessing(module)
+    return Named(name=name, module=module, preprocessing=own, class_names=names)
 
 
 def as_subject(model: Model) -> Subject:
-    """A subject as it is, a module wrapped with the defaults, or a checkpoint loaded."""
+    """A subject as it is, a module or a model by name with the defaults, or a checkpoint loaded."""
     if isinstance(model, Subject):
         return model
-    if isinstance(model, nn.Module):
+    if isinstance(model, nn.Module | torch.export.ExportedProgram):
         return wrap(model)
     if isinstance(model, str | os.PathLike):
+        if is_named(model):
+            return wrap(model)
         from dgw_interp.subject.trained import load
 
         return load(os.fspath(model))

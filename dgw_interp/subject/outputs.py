@@ -1,0 +1,69 @@
+"""Finding the logits in whatever a user's module returns."""
+
+from collections.abc import Mapping
+
+from torch import Tensor
+
+from dgw_interp.errors import DGWError, unknown, warn
+from dgw_interp.subject.tracing import Trace
+
+_MAIN = ("logits", "logit", "class_logits", "out", "output", "pred", "scores", "probs")
+FEATURES_ONLY = ("pooler_output", "last_hidden_state")
+"""What a transformers model with no classifier returns."""
+
+
+def parts_of(output: object, images: int, label: str = "") -> dict[str, Tensor]:
+    """The tensors with a row for each image, by key or position: `logits`, `1` or `aux.0`."""
+    if isinstance(output, Tensor):
+        return {label: output} if output.shape[:1] == (images,) else {}
+    if hasattr(output, "_asdict"):
+        output = output._asdict()
+    elif isinstance(output, tuple | list):
+        output = dict(enumerate(output))
+    elif not isinstance(output, Mapping):
+        fields = {"logits": getattr(output, "logits", None)} | getattr(output, "__dict__", {})
+        output = {key: value for key, value in fields.items() if isinstance(value, Tensor)}
+    assert isinstance(output, Mapping)
+    return {
+        inner: tensor
+        for key, part in output.items()
+        for inner, tensor in parts_of(part, images, f"{label}.{key}".lstrip(".")).items()
+    }
+
+
+def choose(
+    name: str, parts: Mapping[str, Tensor], trace: Trace, classes: int | None, wanted: str | None
+) -> tuple[str, bool]:
+    """The label of the logits among `parts`, and whether that is certain."""
+    if not parts:
+        raise no_rows(name)
+    if wanted is not None:
+        if wanted not in parts:
+            raise unknown(f"output of {name}:", wanted, filter(None, parts))
+        return wanted, True
+    if named := [key for key in (*_MAIN, *FEATURES_ONLY) if key in parts]:
+        return named[0], True
+    left = dict(parts)
+    for suits in (
+        lambda part: part.is_floating_point(),
+        lambda part: part.shape[2:].numel() == 1,
+        lambda part: max(2, part[0].numel()) == classes,
+        lambda part: trace.squash(part) or trace.head(part),
+        lambda part: not any(step.input is part for step in trace.steps if step.kind == "linear"),
+    ):
+        left = {label: part for label, part in left.items() if suits(part)} or left
+    first = next(iter(left))
+    if len(left) > 1 and not first[0].isdecimal():
+        warn(
+            f"{name} returns the keys {', '.join(left)}, and none is called logits, so {first} is "
+            "scored. Choose another with wrap(module, output=...)."
+        )
+    return first, len(left) == 1
+
+
+def no_rows(name: str) -> DGWError:
+    """The error for an output that holds no logits."""
+    return DGWError(
+        f"{name} did not return one row for each image. It must return a tensor of logits, alone "
+        "or in a tuple, a dictionary or an object."
+    )

@@ -1,0 +1,128 @@
+"""A first look at a user's module: where its logits are, and what would make them mislead."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dgw_interp.errors import DGWError, warn
+from dgw_interp.subject.libraries import library_of, own_preprocessing
+from dgw_interp.subject.outputs import choose, parts_of
+from dgw_interp.subject.tracing import traced
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """What a few images showed."""
+
+    output: str
+    """The label of the logits in what the module returns."""
+    rivals: Mapping[str, int]
+    """The width of each other output that might be the logits."""
+    squashed: bool
+    """Whether a softmax or a sigmoid gives them, whose input then counts as the logits."""
+    probabilities: bool
+    """Whether they are probabilities that were made in some other way."""
+    least: int
+    """The fewest images that it takes at once. `squeeze()` drops the batch axis of one image."""
+    area: int
+    """The most pixels of one image that a convolution read."""
+
+
+def try_out(
+    name: str,
+    module: nn.Module,
+    run: Callable[[Tensor], Any],
+    images: Tensor,
+    *,
+    classes: int | None,
+    output: str | None,
+    probabilities: bool,
+    fixed: bool,
+) -> Trial:
+    """Pass `images`, and then the first alone. Call it in evaluation mode, without gradients."""
+    draws = torch.get_rng_state()
+    with traced(module, len(images)) as trace:
+        returned = run(images.clone())
+    random = not torch.equal(draws, torch.get_rng_state())
+    parts = parts_of(returned, len(images))
+    label, certain = choose(name, parts, trace, classes, output)
+    values = parts[label].float()
+
+    def again(count: int) -> Tensor | None:
+        found = parts_of(run(images[:count].clone()), count).get(label)
+        return found.float() if found is not None and found.shape[1:] == values.shape[1:] else None
+
+    try:
+        repeated = None if fixed else again(1)
+    except DGWError:
+        repeated = None
+    least = 2 if repeated is None else 1
+    if repeated is None or random:
+        repeated = again(len(images))
+    if repeated is not None and (repeated - values[: len(repeated)]).abs().max() > (
+        0.05 * values.abs().max() + 1e-5
+    ):
+        warn(
+            f"{name} gives other outputs for the same images on each pass, so its results will "
+            "vary. Look for dropout or batch normalisation that ignores evaluation mode, such as "
+            "functional.dropout without training=self.training."
+        )
+
+    squash = trace.squash(parts[label])
+    rows = values.reshape(len(values), -1)
+    sums_to_one = rows.shape[1] > 1 and rows.min() >= 0 and (rows.sum(1) - 1).abs().max() < 1e-4
+    by_hand = squash is None and bool(sums_to_one) and not torch.equal(rows[0], rows[-1])
+    if not probabilities and (by_hand or (squash and squash.kind != "log_softmax")):
+        source = f"the logits that enter its {squash.kind}" if squash else "their logarithms"
+        warn(
+            f"{name} returns probabilities, so {source} are analysed. "
+            "wrap(module, probabilities=True) says that this is meant."
+        )
+    rivals = {key: part[0].numel() for key, part in parts.items() if key != label}
+    return Trial(
+        output=label,
+        rivals={} if certain else rivals,
+        squashed=squash is not None,
+        probabilities=squash is None and (probabilities or by_hand),
+        least=least,
+        area=trace.area,
+    )
+
+
+@contextmanager
+def watching_inputs(name: str, module: nn.Module) -> Iterator[None]:
+    """Warn if a library's network inside `module` is handed images that nobody normalised."""
+    plain: list[nn.Module] = []
+
+    def see(network: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        given = next((x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)), None)
+        images = given is not None and given.ndim == 4 and given.shape[1] == 3
+        if images and given is not None and given.min() >= 0 and given.max() <= 1:
+            plain.append(network)
+
+    with ExitStack() as hooks:
+        for network in _networks(module):
+            hooks.callback(network.register_forward_pre_hook(see, with_kwargs=True).remove)
+        yield
+    if plain:
+        own = own_preprocessing(plain[0])
+        if own is None or own.normalises:
+            values = f"mean={own.mean}, std={own.std}" if own else "mean=..., std=..."
+            warn(
+                f"The {library_of(plain[0])} network in {name} gets images in [0, 1], but that "
+                f"library's weights expect normalised ones. Use wrap(module, {values}), or --mean "
+                "and --std; mean=0, std=1 says that none is needed."
+            )
+
+
+def _networks(module: nn.Module) -> list[nn.Module]:
+    """The outermost parts of `module` that come from a library."""
+    found = []
+    for part in module.children():
+        if not isinstance(part, torch.jit.ScriptModule):
+            found += [part] if library_of(part) else _networks(part)
+    return found
