@@ -7,6 +7,7 @@ import socket
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from studies import PLUGIN, SETTINGS, TROUBLED, cells, start, until
 
 from dgw_interp.checkpoint.store import read_record
 from dgw_interp.study.run import local
+from dgw_interp.study.run import slurm as cluster
 
 pytestmark = pytest.mark.usefixtures("troubled_method")
 
@@ -121,6 +123,8 @@ SlurmctldPort={controller}
 SlurmdPort={node}
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 SlurmUser=root
+JobRequeue=0
+MaxArraySize=2
 AuthType=auth/none
 CredType=cred/none
 AuthInfo=cred_expire=5
@@ -163,7 +167,9 @@ def test_a_study_runs_as_a_job_array_and_survives_preemption(cli, slurm, tmp_pat
     assert cli("study", "bad.toml", *FLAGS[1:], "--slurm").refused("Slurm refused", "partition")
 
     Path("s.toml").write_text(TROUBLED)
-    first = start(tmp_path, *FLAGS, "--slurm", HALT_IN=str(tmp_path))
+    # As from inside another job, whose CPU binding srun would refuse.
+    inherited = {"SLURM_JOB_ID": "999", "SLURM_CPU_BIND": "mask_cpu:0xF000"}
+    first = start(tmp_path, *FLAGS, "--slurm", HALT_IN=str(tmp_path), **inherited)
     try:
         until(lambda: Path("halted").exists() or first.poll() is not None, "the job to halt")
         assert first.poll() is None, Path("said").read_text()
@@ -180,3 +186,26 @@ def test_a_study_runs_as_a_job_array_and_survives_preemption(cli, slurm, tmp_pat
     assert ran.code == 0, ran.err
     assert "in the queue already" in ran.err and "Submitted" not in ran.err
     same_results(tmp_path, undisturbed)
+
+
+def test_arrays_keep_to_the_sites_limit_and_gpu_jobs_refuse_the_cpu(cli, slurm, monkeypatch):
+    import submitit
+
+    arrays = []
+
+    def submit(self, job, tasks, devices, marks):
+        assert "SLURM_CPU_BIND" not in os.environ
+        assert {"SLURM_CONF", "SBATCH_ACCOUNT"} <= set(os.environ)
+        arrays.append(devices)
+        for mark in marks:
+            mark.write_text("Not run.")
+        return [SimpleNamespace(job_id=mark.name) for mark in marks]
+
+    monkeypatch.setattr(submitit.SlurmExecutor, "map_array", submit)
+    monkeypatch.setattr(cluster, "POLL_SECONDS", 0)
+    monkeypatch.setenv("SLURM_JOB_ID", "999")
+    monkeypatch.setenv("SBATCH_ACCOUNT", "mine")
+    monkeypatch.setenv("SLURM_CPU_BIND", "cores")
+    Path("s.toml").write_text(TROUBLED.replace("[0, 1]", "[0, 1, 2]") + "gpus = 1")
+    assert cli("study", "s.toml", "--slurm").code == 1
+    assert arrays == [["cuda", "cuda"], ["cuda"]]

@@ -42,7 +42,7 @@ def worker_devices(devices: Sequence[str], workers: int | None) -> list[str]:
 def _die_with_parent(lifeline: Connection) -> None:
     """Training saves on SIGTERM. The lifeline closes however the parent ends."""
     wait([lifeline])
-    os.kill(os.getpid(), signal.SIGTERM)
+    signal.raise_signal(signal.SIGTERM)  # On Windows, os.kill would end the process at once.
     time.sleep(_SAVE_SECONDS)
     os._exit(1)
 

@@ -3,12 +3,13 @@
 import hashlib
 import logging
 import os
+import re
 import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Generator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -68,7 +69,7 @@ class _Job:
                 write(ended, outcome.failure)
                 return
         except KeyboardInterrupt:
-            # Preemption sends SIGTERM and then submitit's signal; scancel sends only the first.
+            # Preemption sends SIGTERM and, where the site turns it on, then submitit's signal.
             deadline = time.monotonic() + 5
             while not asked and time.monotonic() < deadline:
                 time.sleep(0.1)
@@ -83,14 +84,40 @@ class _Job:
         return DelayedSubmission(self, *arguments)
 
 
-def _queued() -> set[str] | None:
-    """The ids of the user's jobs that have not ended, or None if Slurm does not answer."""
-    command = ["squeue", "--noheader", "--array", "--all", f"--user={os.getuid()}", "--format=%i"]
+def _ask(*command: str) -> str | None:
+    """What one of Slurm's commands prints, or None if it does not answer."""
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
     except (OSError, subprocess.SubprocessError):
         return None
-    return set(done.stdout.split())
+    return done.stdout
+
+
+def _queued() -> set[str] | None:
+    """The ids of the user's jobs that have not ended, or None if Slurm does not answer."""
+    ids = _ask("squeue", "--noheader", "--array", "--all", f"--user={os.getuid()}", "--format=%i")
+    return None if ids is None else set(ids.split())
+
+
+def _array_size() -> int:
+    """The most jobs in one array. Where a site forbids arrays, jobs go one by one."""
+    config = _ask("scontrol", "show", "config") or ""
+    limits = re.findall(r"(?:MaxArraySize *= *|max_array_tasks=)(\d+)", config)
+    return max(1, min([_ARRAY_SIZE, *map(int, limits)]))
+
+
+@contextmanager
+def _outside_any_job() -> Iterator[None]:
+    """Hide the variables of a job that this command runs in, which new jobs would inherit."""
+    from submitit.helpers import clean_env
+
+    if "SLURM_JOB_ID" not in os.environ:
+        yield
+        return
+    users = {k: v for k, v in os.environ.items() if k == "SLURM_CONF" or k.startswith("SBATCH_")}
+    with clean_env():
+        os.environ.update(users)
+        yield
 
 
 def _parameters(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -100,6 +127,8 @@ def _parameters(options: Mapping[str, Any]) -> dict[str, Any]:
     parameters["setup"] = list(parameters.get("setup", ()))
     # Some versions of srun do not inherit this from sbatch.
     parameters["srun_args"] = [f"--cpus-per-task={options['cpus_per_task']}"]
+    # Without this the site decides whether a job may requeue.
+    parameters["additional_parameters"] = {"requeue": True}
     return {"job_name": "dgw-interp", "stderr_to_stdout": True, **parameters}
 
 
@@ -135,8 +164,9 @@ def _submit(
         _log.info("%d run(s) are in the queue already.", len(jobs))
     executor = submitit.SlurmExecutor(folder, max_num_timeout=_REQUEUES)
     executor.update_parameters(**_parameters(options))
-    for start in range(0, len(new), _ARRAY_SIZE):
-        part = new[start : start + _ARRAY_SIZE]
+    size = _array_size()
+    for start in range(0, len(new), size):
+        part = new[start : start + size]
         marks = [_ended(task, folder) for task in part]
         try:
             submitted = executor.map_array(_Job(), part, [device] * len(part), marks)
@@ -164,11 +194,13 @@ def train_on_slurm(
     The queue and the jobs' own files are all that is read, so no accounting is needed.
     """
     folder = folder.absolute()
+    if device == "auto" and (options["gpus_per_node"] or options["gres"].startswith("gpu")):
+        device = "cuda"  # A job whose GPU torch cannot use must fail, not crawl on the CPU.
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise DGWError(f"Cannot make {folder}: {error.strerror}. Choose other --runs.") from error
-    with FileLock(folder / ".submit.lock"):
+    with FileLock(folder / ".submit.lock"), _outside_any_job():
         jobs = _submit(tasks, device, options, folder)
     gone: dict[str, float] = {}
     began = time.monotonic()
