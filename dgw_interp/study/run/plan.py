@@ -9,8 +9,6 @@ from typing import Any
 
 from dgw_interp.config.data import DataSpec
 from dgw_interp.data import Dataset, load_dataset
-from dgw_interp.data.formats import cifar, idx, mnist
-from dgw_interp.data.io import download
 from dgw_interp.errors import DGWError, unknown, warn
 from dgw_interp.files import safe_name
 from dgw_interp.methods.configure import configure
@@ -55,7 +53,7 @@ def make_plan(study: Study, points: Sequence[Point], folder: Path, root: Path | 
         try:
             dataset = dataset_of(recipe)
         except DGWError as error:
-            absent[name] = _remedy(recipe, error)
+            absent[name] = getattr(error, "remedy", "") or str(error)
             continue
         for point in (point for point in points if point.data == name):
             stem = _stem(name if data.renamed else dataset.name, point)
@@ -134,26 +132,3 @@ def _labels(study: Study, runs: Mapping[Point, Run]) -> dict[str, str]:
         name: variant.label or (wanted[name] if counts[wanted[name]] == 1 else name)
         for name, variant in study.variants.items()
     }
-
-
-def _remedy(recipe: DataSpec, error: DGWError) -> str:
-    """What to download and where to put it, or else the reader's own message."""
-    then = "and pass --data-root DIR or set DGW_INTERP_DATA=DIR."
-    if recipe.base == "bffhq" and "not found" in str(error):
-        return (
-            "BFFHQ was not found. Download it by the link in the README of github.com/"
-            "kakaoenterprise/Learning-Debiased-Disentangled, unpack it so that DIR/bffhq/0.5pct "
-            f"exists, {then}"
-        )
-    if not isinstance(error.__cause__, download.Unavailable):
-        return str(error)
-    if recipe.base == "cifar10":
-        title, what = "CIFAR-10", cifar.MIRRORS[0] + cifar.ARCHIVE
-    else:
-        source = mnist.SOURCES[recipe.base]
-        title = source.title
-        what = f"{', '.join(f'{file}.gz' for file in idx.FILES)} from {source.mirrors[0]}"
-    return (
-        f"{title} was not found, and could not be fetched ({error.__cause__}). "
-        f"Download {what} into DIR/{recipe.base}/, {then}"
-    )
