@@ -30,6 +30,7 @@ _HOMES = {
     "methods.registry": ("register_method",),
     "nn.encoders": ("register_encoder",),
     "report.audit": ("audit",),
+    "study.metrics.registry": ("TableMetric", "register_table_metric"),
     "subject.base": ("Subject",),
     "subject.trained": ("load",),
     "subject.wrapped": ("wrap",),
@@ -52,6 +53,7 @@ __all__ = [
     "Result",
     "Split",
     "Subject",
+    "TableMetric",
     "__version__",
     "as_split",
     "attribute",
@@ -72,6 +74,7 @@ __all__ = [
     "register_analysis",
     "register_encoder",
     "register_method",
+    "register_table_metric",
     "swap",
     "train",
     "wrap",
@@ -98,6 +101,7 @@ if TYPE_CHECKING:
     from dgw_interp.methods.registry import register_method
     from dgw_interp.nn.encoders import register_encoder
     from dgw_interp.report.audit import audit
+    from dgw_interp.study.metrics.registry import TableMetric, register_table_metric
     from dgw_interp.subject.base import Subject
     from dgw_interp.subject.trained import load
     from dgw_interp.subject.wrapped import wrap

@@ -3,15 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dgw_interp.analysis.calibration import calibration
-from dgw_interp.analysis.evaluation import evaluate
+from dgw_interp.analysis.entry import resolved
 from dgw_interp.checkpoint.record import Record
 from dgw_interp.data import Dataset
 from dgw_interp.errors import DGWError
-from dgw_interp.metrics.activity import live_features
+from dgw_interp.study.metrics.registry import ACCURACIES, METRICS
 from dgw_interp.study.run.plan import Plan, dataset_of
 from dgw_interp.study.run.status import Status
-from dgw_interp.study.spec.model import ACCURACIES, METRICS, Point
+from dgw_interp.study.spec.model import Point
 from dgw_interp.subject.base import Subject
 from dgw_interp.subject.trained import load
 
@@ -41,7 +40,7 @@ class Finished:
             for point, status in statuses.items()
             if status.state == "done" and status.record
         }
-        self._scores: dict[tuple[Point, str, bool], Mapping[str, float | None]] = {}
+        self._scores: dict[tuple[Point, str, Any], Any] = {}
 
     def dataset(self, point: Point) -> Dataset:
         """The data that a run was trained on."""
@@ -59,21 +58,17 @@ class Finished:
 
     def score(self, point: Point, metric: str, path: str) -> float | None:
         """A test metric of the kept weights."""
-        record, recorded = self.records[point], METRICS[metric].recorded
-        if recorded and path == own_path(record):
+        record, about = self.records[point], METRICS[metric]
+        if about.recorded and path == own_path(record):
             return record.selected(metric)
-        if metric == "live_features":
-            subject, test = self.subject(point), self.dataset(point).test
-            return live_features(subject.collect(subject.features, test.images)["intrinsic"])
-        if (point, path, recorded) not in self._scores:
-            subject, test = self.subject(point, path), self.dataset(point).test
+        if (key := (point, path, about.compute)) not in self._scores:
             # Both paths are scored on the images that training scored.
-            self._scores[point, path, recorded] = (
-                evaluate(subject, test.sample(record.config.eval_limit or None)).scores
-                if recorded
-                else calibration(subject, test, resamples=0).raw["all"].scores
-            )
-        return self._scores[point, path, recorded][metric]
+            limit = record.config.eval_limit if about.recorded else None
+            test = self.dataset(point).test.sample(limit or None)
+            self._scores[key] = resolved(about.compute)(self.subject(point, path), test)
+        found = self._scores[key]
+        value = found[metric] if isinstance(found, Mapping) else found
+        return value.item() if hasattr(value, "item") else value
 
     def describe(self, point: Point) -> dict[str, Any]:
         """A run's state and, if it is done, its headline numbers. It holds no path."""

@@ -9,7 +9,7 @@ import numpy as np
 from dgw_interp.analysis.result import Result
 from dgw_interp.checkpoint.record import Record
 from dgw_interp.files import plain
-from dgw_interp.study.spec.model import METRICS
+from dgw_interp.study.metrics.registry import METRICS
 
 if TYPE_CHECKING:
     from dgw_interp.plots.style import Target

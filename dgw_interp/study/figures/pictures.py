@@ -5,75 +5,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from dgw_interp.analysis.calibration import CalibrationPanels, calibration
-from dgw_interp.analysis.cka import cka_panels
-from dgw_interp.analysis.embedding import EmbeddingPanels, embed
-from dgw_interp.analysis.masks import masks
-from dgw_interp.analysis.ranking import rank
+from dgw_interp.analysis.registry import analysis
 from dgw_interp.analysis.result import Result
-from dgw_interp.analysis.swapping import swap
-from dgw_interp.data import Dataset, Split
 from dgw_interp.plots import style
 from dgw_interp.study.figures.curves import Curves
 from dgw_interp.study.finished import Finished, rule_of
 from dgw_interp.study.spec.model import Figure, Point
 from dgw_interp.study.tables.layout import RULES
-from dgw_interp.subject.base import Subject
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure as Canvas
-
-
-@dataclass(frozen=True)
-class _Inputs:
-    subjects: Sequence[Subject]
-    dataset: Dataset
-    part: str
-    split: Split
-    """The images of `part`, within the limit."""
-    limit: int | None
-
-
-def _masks(given: _Inputs, **options: Any) -> Result:
-    return masks(given.subjects[0], given.split, **options)
-
-
-def _embed(given: _Inputs, by: str | None = None, **options: Any) -> Result:
-    branch = options.pop("branch", None)
-    results = [
-        embed(each, given.split, branch=branch if branch in each.branches else None, **options)
-        for each in given.subjects
-    ]
-    return EmbeddingPanels(results, branch=branch, by=by)
-
-
-def _cka(given: _Inputs, **options: Any) -> Result:
-    return cka_panels(given.subjects[0], given.subjects[1:], given.split, **options)
-
-
-def _calibration(given: _Inputs, subset: str = "all", **options: Any) -> Result:
-    validation = given.dataset.validation.sample(given.limit)
-    options["validation"] = validation if len(validation) else None
-    results = [calibration(subject, given.split, **options) for subject in given.subjects]
-    return CalibrationPanels(results, subset=subset)
-
-
-def _swap(given: _Inputs, **options: Any) -> Result:
-    return swap(given.subjects[0], given.split, train=given.dataset.train, **options)
-
-
-def _rank(given: _Inputs, **options: Any) -> Result:
-    return rank(given.subjects[0], given.dataset, split=given.part, limit=given.limit, **options)
-
-
-_ANALYSES: dict[str, Callable[..., Result]] = {
-    "masks": _masks,
-    "embed": _embed,
-    "cka": _cka,
-    "calibration": _calibration,
-    "swap": _swap,
-    "rank": _rank,
-}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -149,13 +90,13 @@ def picture(
     if figure.kind == "curves":
         result, note = _curves(figure, points, finished)
     else:
-        options = figure.options
+        entry, options = analysis(figure.kind), figure.options
         limit = min(filter(None, (limit, options.pop("limit", None))), default=None)
-        part = options.pop("split", "train" if figure.kind == "rank" else "test")
+        part = options.pop("split", entry.split)
         dataset, path = finished.dataset(points[0]), options.pop("path", None)
         subjects = [finished.subject(point, path) for point in points]
-        given = _Inputs(subjects, dataset, part, dataset.split(part).sample(limit), limit)
-        result = _ANALYSES[figure.kind](given, **options)
+        options |= {"dataset": dataset, "part": part, "limit": limit}
+        result = entry.figure(subjects, dataset.split(part), **options)
         note = _provenance(points, finished)
     caption = f"{figure.caption} {note}".strip()
     return Picture(result, stem, caption, [finished.describe(point) for point in done])

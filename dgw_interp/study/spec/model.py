@@ -8,46 +8,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, NonNegativeFloat
 
 from dgw_interp.config.data import DataSpec
+from dgw_interp.study.metrics.registry import METRICS
 from dgw_interp.study.spec.section import Distinct, Many, Name, Section, Seeds, Text, choice
 
-
-@dataclass(frozen=True)
-class Metric:
-    """A number that a table can hold."""
-
-    title: str
-    decimals: int = 1
-    rate: bool = True
-    """A fraction, which tables print as a percentage."""
-    recorded: bool = True
-    """An accuracy, which training records at every evaluation. Lower is better for the others."""
-    ranked: bool = True
-    """Whether a row's best is marked."""
-
-    @property
-    def scale(self) -> int:
-        """What a value is multiplied by for print."""
-        return 100 if self.rate else 1
-
-    @property
-    def heading(self) -> str:
-        """The title with its unit."""
-        return f"{self.title} (%)" if self.rate else self.title
-
-
-METRICS = {
-    "accuracy": Metric("Accuracy"),
-    "aligned_accuracy": Metric("Aligned accuracy"),
-    "conflicting_accuracy": Metric("Conflicting accuracy"),
-    "group_mean_accuracy": Metric("Group-mean accuracy"),
-    "worst_group_accuracy": Metric("Worst-group accuracy"),
-    "ece": Metric("Top-label ECE", 2, recorded=False),
-    "ece_pooled": Metric("Pooled ECE", 2, recorded=False),
-    "nll": Metric("NLL", 2, rate=False, recorded=False),
-    "brier": Metric("Brier score", 3, rate=False, recorded=False),
-    "live_features": Metric("Live features", rate=False, recorded=False, ranked=False),
-}
-ACCURACIES = tuple(name for name, metric in METRICS.items() if metric.recorded)
 Metrics = Distinct[Annotated[str, choice("metric", METRICS)]]
 TestPath = Literal["direct", "workspace"]
 

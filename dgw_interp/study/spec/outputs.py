@@ -6,74 +6,59 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, conint, create_model
+from pydantic import Field, create_model
 
+from dgw_interp.analysis.entry import Option
+from dgw_interp.analysis.registry import analyses, analysis
 from dgw_interp.config.overrides import read_toml
 from dgw_interp.errors import DGWError, unknown
-from dgw_interp.study.spec.model import ACCURACIES, METRICS, Figure, Point, Quoted, Table, TestPath
+from dgw_interp.study.metrics.registry import ACCURACIES, METRICS
+from dgw_interp.study.spec.model import Figure, Point, Quoted, Table, TestPath
 from dgw_interp.study.spec.section import Distinct, Section, Text, choice, located, say
 from dgw_interp.validation import checked
 
-_BRANCH = Literal["intrinsic", "bias"]
-_CHECKS = Literal["alignment", "shift", "selectivity", "use", "deletion", "randomisation"]
-_SPLITS = Literal["train", "validation", "test"]
-_IMAGES = {"split": _SPLITS, "limit": conint(ge=10, le=10**9), "path": TestPath}
-KINDS: dict[str, dict[str, Any]] = {
-    "masks": {
-        **_IMAGES,
-        "by": Distinct[Literal["slot", "class", "bias"]],
-        "slots": Distinct[Annotated[int, Field(ge=1, le=128)]],
-        "checks": Distinct[_CHECKS],
-    },
-    "embed": {
-        **_IMAGES,
-        "projection": Literal["tsne", "umap"],
-        "branch": _BRANCH,
-        "by": Literal["class", "bias"],
-        "perplexity": Annotated[float, Field(ge=2, le=1000)],
-        "neighbours": conint(ge=2, le=1000),
-    },
-    "cka": {
-        **_IMAGES,
-        "layers": Distinct[Text],
-        "first_branch": _BRANCH,
-        "kernel": Literal["linear", "rbf"],
-        "batch_size": conint(ge=4, le=4096),
-    },
-    "calibration": {
-        **_IMAGES,
-        "subset": Literal["all", "aligned", "conflicting"],
-        "bins": conint(ge=2, le=1000),
-    },
-    "swap": {
-        **_IMAGES,
-        "steps": conint(ge=1, le=10**7),
-        "decoder": Literal["auto", "mlp", "conv"],
-        "repaint": bool,
-    },
-    "rank": {**_IMAGES, "images": conint(ge=1, le=400), "one_pass": bool},
+_IMAGES = {
+    "split": Literal["train", "validation", "test"],
+    "limit": Annotated[int, Field(ge=10, le=10**9)],
+    "path": TestPath,
+}
+CHARTS: dict[str, dict[str, Any]] = {
     "curves": {
         "split": Literal["validation", "test"],
         "metrics": Distinct[Annotated[str, choice("metric", (*ACCURACIES, "loss"))]],
     },
 }
-"""The options of each kind of figure."""
-ONE_MODEL = ("masks", "swap", "rank")
+"""The keys of the figures that show all seeds. Any other kind is an analysis of one seed."""
 
 
 class _Kind(Section, extra="ignore"):
-    kind: Annotated[str, choice("kind of figure", KINDS)]
+    kind: Text
+
+
+def _hint(option: Option) -> Any:
+    one: Any = Text if option.type is str else option.type
+    one = Annotated[one, Field(ge=option.low, le=option.high)]
+    return Distinct[one] if option.several else one
 
 
 @cache
-def _figure_type(kind: str) -> type[Figure]:
-    options: Any = {key: (hint, None) for key, hint in KINDS[kind].items()}
-    return create_model(kind, __base__=Figure, **options)
+def _figure_type(kind: str, options: tuple[tuple[str, Option], ...]) -> type[Figure]:
+    keys = CHARTS.get(kind) or _IMAGES | {key: _hint(option) for key, option in options}
+    fields: Any = {key: (hint, None) for key, hint in keys.items()}
+    return create_model(kind, __base__=Figure, **fields)
 
 
 def as_figure(values: Any) -> Figure:
     """One [[figure]], with the keys of its kind."""
-    return _figure_type(_Kind.model_validate(values).kind).model_validate(values)
+    kinds = {name: entry.options for name, entry in analyses().items() if entry.in_study}
+    kinds |= {name: {} for name in CHARTS}
+    if (kind := _Kind.model_validate(values).kind) not in kinds:
+        raise ValueError(str(unknown("kind of figure", kind, kinds)))
+    return _figure_type(kind, tuple(kinds[kind].items())).model_validate(values)
+
+
+def _one_model(figure: Figure) -> bool:
+    return figure.kind not in CHARTS and analysis(figure.kind).one_model
 
 
 def require(kind: str, names: Iterable[str], known: Collection[str]) -> None:
@@ -130,7 +115,7 @@ class OutputReader:
             quoted = checked(Quoted, values, say)
             require("metric", quoted.model_extra, METRICS)
             for (metric, data, run), (mean, _) in quoted.values.items():
-                if METRICS[metric].rate and mean > 100:
+                if METRICS[metric].percent and mean > 100:
                     raise DGWError(f"{metric}: {mean:g} is over 100. Give a percentage.")
                 require("data set of the grids", [data] * inline, self.data)
                 require("run of the grids", [run] * inline, self.runs)
@@ -140,10 +125,10 @@ class OutputReader:
 
     def figure(self, figure: Figure) -> Figure:
         """One [[figure]]."""
-        if figure.kind in ONE_MODEL and not figure.runs:
+        if _one_model(figure) and not figure.runs:
             raise DGWError("`runs` is missing. Add a line runs = ...")
         figure = self._resolved(figure)
-        if figure.kind != "curves":
+        if figure.kind not in CHARTS:
             panels(figure, self.points)
         return figure
 
@@ -156,11 +141,11 @@ def panels(figure: Figure, points: Sequence[Point]) -> dict[str, list[Point]]:
     """
     pictures = {}
     used = list(dict.fromkeys(filter(figure.uses, points)))
-    apart = figure.kind in ONE_MODEL and len(figure.runs) > 1
+    apart = _one_model(figure) and len(figure.runs) > 1
     for data in figure.data:
         stem = figure.name + f"-{data}" * (len(figure.data) > 1)
         here = [point for point in used if point.data == data]
-        if figure.kind == "curves":
+        if figure.kind in CHARTS:
             pictures[stem] = sorted(here, key=lambda point: figure.runs.index(point.run))
             continue
         have = set(here)

@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field
 from dgw_interp.config.data import NAMED, DataSpec, parse_conflict
 from dgw_interp.config.overrides import read_toml
 from dgw_interp.errors import DGWError, unknown
+from dgw_interp.plugins import load_plugins
 from dgw_interp.study.spec import section
 from dgw_interp.study.spec.model import Data, Figure, Grid, Point, Study, Table, Variant
 from dgw_interp.study.spec.outputs import OutputReader, as_figure
@@ -83,6 +84,7 @@ def read_study(file: Path) -> Study:
 
 def parse_study(values: dict[str, Any], title: str, folder: Path) -> Study:
     """The study that the parsed TOML `values` describe."""
+    load_plugins()
     top = checked(_File, values, section.say)
     if not top.grid:
         raise DGWError('There is no grid. Add [[grid]] with runs = ["vanilla"], data = "cmnist".')

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from scipy.stats import t as student
 
 from dgw_interp.study.finished import Finished, has_path, own_path, rule_of
-from dgw_interp.study.spec.model import METRICS, Point, Table
+from dgw_interp.study.metrics.registry import METRICS
+from dgw_interp.study.spec.model import Point, Table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,8 +111,9 @@ def _ranked(cells: Sequence[Cell], table: Table) -> list[Cell]:
     """Means that print alike tie. The last of a row is never called its best or second best."""
     rows: dict[tuple[str, ...], dict[int, float]] = defaultdict(dict)
     for index, cell in enumerate(cells):
-        if cell.mean is not None and cell.selection != "quoted" and METRICS[cell.metric].ranked:
-            sign = -1 if METRICS[cell.metric].recorded else 1
+        higher = METRICS[cell.metric].higher_is_better
+        if cell.mean is not None and cell.selection != "quoted" and higher is not None:
+            sign = -1 if higher else 1
             rows[row_of(cell, table)][index] = sign * float(printed(cell.mean, cell.metric))
     ranked = list(cells)
     for row in rows.values():

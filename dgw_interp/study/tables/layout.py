@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
+from dgw_interp.study.metrics.registry import METRICS
 from dgw_interp.study.run.plan import Plan
-from dgw_interp.study.spec.model import METRICS, Table
+from dgw_interp.study.spec.model import Table
 from dgw_interp.study.tables.cells import Cell, printed, row_of
 
 RULES = {
@@ -114,10 +115,7 @@ def _notes(table: Table, cells: Sequence[Cell], plan: Plan) -> Iterator[str]:
     limits = {run.config.eval_limit for point, run in plan.runs.items() if table.uses(point)} - {0}
     if limits and any(METRICS[cell.metric].recorded for cell in ours):
         yield f"Accuracies rest on as few as {min(limits):,} test images (eval_limit)."
-    if any(cell.metric == "ece_pooled" for cell in ours):
-        yield "Pooled ECE bins the probabilities of all classes, not only the top one."
-    if any(cell.metric == "live_features" for cell in ours):
-        yield "A live feature is an intrinsic one that varies on more than 1% of the test images."
+    yield from filter(None, dict.fromkeys(METRICS[cell.metric].note for cell in ours))
     if table.quoted:
         yield "Seeds, steps and encoders are those of the measured rows."
         yield f"Quoted from {table.quoted.source}, not measured here. {table.quoted.note}".strip()

@@ -1,0 +1,1 @@
+"""The numbers that tables can hold."""

@@ -1,0 +1,93 @@
+"""Every table metric, by name. It loads without torch."""
+
+import re
+from dataclasses import KW_ONLY, dataclass
+
+from dgw_interp.analysis.entry import Function
+from dgw_interp.errors import DGWError
+
+
+@dataclass(frozen=True)
+class TableMetric:
+    """A number that a study's tables and sweeps can show."""
+
+    title: str
+    compute: Function
+    """Takes a subject and the test split. Returns the value, or several values by metric name."""
+    _: KW_ONLY
+    higher_is_better: bool | None
+    """Which end of a row is marked as its best. With None, neither is."""
+    percent: bool = True
+    """Whether the value is a fraction, which is printed as a percentage."""
+    decimals: int = 1
+    note: str = ""
+    """Printed under every table that holds it."""
+    recorded: bool = False
+    """Whether training stores it at every evaluation, which gives it curves and an oracle row."""
+
+    @property
+    def scale(self) -> int:
+        """What a value is multiplied by for print."""
+        return 100 if self.percent else 1
+
+    @property
+    def heading(self) -> str:
+        """The title with its unit."""
+        return f"{self.title} (%)" if self.percent else self.title
+
+
+_SCORES = "dgw_interp.study.metrics.scores"
+
+
+def _accuracy(title: str) -> TableMetric:
+    return TableMetric(title, f"{_SCORES}:accuracies", higher_is_better=True, recorded=True)
+
+
+def _calibration(title: str, decimals: int, *, percent: bool, note: str = "") -> TableMetric:
+    return TableMetric(
+        title,
+        f"{_SCORES}:calibration_scores",
+        higher_is_better=False,
+        decimals=decimals,
+        percent=percent,
+        note=note,
+    )
+
+
+BUILT_IN = {
+    "accuracy": _accuracy("Accuracy"),
+    "aligned_accuracy": _accuracy("Aligned accuracy"),
+    "conflicting_accuracy": _accuracy("Conflicting accuracy"),
+    "group_mean_accuracy": _accuracy("Group-mean accuracy"),
+    "worst_group_accuracy": _accuracy("Worst-group accuracy"),
+    "ece": _calibration("Top-label ECE", 2, percent=True),
+    "ece_pooled": _calibration(
+        "Pooled ECE",
+        2,
+        percent=True,
+        note="Pooled ECE bins the probabilities of all classes, not only the top one.",
+    ),
+    "nll": _calibration("NLL", 2, percent=False),
+    "brier": _calibration("Brier score", 3, percent=False),
+    "live_features": TableMetric(
+        "Live features",
+        f"{_SCORES}:live_intrinsic_features",
+        higher_is_better=None,
+        percent=False,
+        note="A live feature is an intrinsic one that varies on more than 1% of the test images.",
+    ),
+}
+ACCURACIES = tuple(name for name, each in BUILT_IN.items() if each.recorded)
+METRICS = dict(BUILT_IN)
+"""The built-in metrics, and those that plug-ins have registered so far."""
+
+
+def register_table_metric(name: str, metric: TableMetric) -> None:
+    """Let study files name a metric of your own in their tables and sweeps."""
+    if not isinstance(metric, TableMetric) or metric.recorded:
+        raise DGWError("register_table_metric takes a dgw_interp.TableMetric, without `recorded`.")
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name):
+        raise DGWError(f"Name the metric {name!r} with a-z, 0-9 and _.")
+    if name in (*BUILT_IN, "loss", "source", "note"):
+        raise DGWError(f"The name {name!r} is built in. Register yours under another.")
+    METRICS[name] = metric

@@ -1,0 +1,24 @@
+"""How the built-in table metrics are computed."""
+
+from collections.abc import Mapping
+
+from dgw_interp.analysis.calibration import calibration
+from dgw_interp.analysis.evaluation import evaluate
+from dgw_interp.data import Split
+from dgw_interp.metrics.activity import live_features
+from dgw_interp.subject.base import Subject
+
+
+def accuracies(subject: Subject, test: Split) -> Mapping[str, float | None]:
+    """Accuracy overall and by group."""
+    return evaluate(subject, test).scores
+
+
+def calibration_scores(subject: Subject, test: Split) -> Mapping[str, float | None]:
+    """ECE, NLL and the Brier score, without temperature scaling."""
+    return calibration(subject, test, resamples=0).raw["all"].scores
+
+
+def live_intrinsic_features(subject: Subject, test: Split) -> float:
+    """How many intrinsic features are in use."""
+    return live_features(subject.collect(subject.features, test.images)["intrinsic"])
