@@ -1,22 +1,19 @@
 """Captum's methods on a subject. Each explains the class that a head predicts."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from captum.attr import IntegratedGradients, LayerGradCam, Occlusion
-from torch import Tensor, nn
+from captum.attr import IntegratedGradients, Occlusion
+from torch import Tensor
 from torch.nn.functional import interpolate
 
 from dgw_interp.analysis.checks.finding import Maps, class_scores
+from dgw_interp.analysis.grad_cam import Site, Unsuited, find_site, grad_cam
 from dgw_interp.data.split import Images
 from dgw_interp.metrics.maps import pool
 from dgw_interp.subject.base import Pixels, Subject
-from dgw_interp.subject.recording import Call, watch
-
-_MIN_SIDE = 4
 
 
 def _head(subject: Subject, branch: str) -> Callable[[Pixels], Tensor]:
@@ -34,8 +31,9 @@ class Run:
     reasons: list[str] = field(default_factory=list)
 
 
-class _Unsuited(Exception):
-    """A method does not apply to this branch."""
+def _at_once(subject: Subject, images: Images) -> int:
+    """How many images to take gradients of together. Each keeps all its activations."""
+    return max(1, 2**18 // subject.area(images))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,14 +59,14 @@ class Attributors:
                 if method == "occlusion":
                     run.maps[branch] = self.occlusion(subject, branch, images)
                 elif method == "grad-cam":
-                    layer = cam_layer(subject, branch, images)
-                    run.maps[branch] = self.grad_cam(subject, branch, images, layer)
-                    run.layers[branch] = layer
+                    site = cam_site(subject, branch, images)
+                    run.maps[branch] = self.grad_cam(subject, branch, images, site)
+                    run.layers[branch] = site.layer
                 else:
                     found = self.integrated_gradients(subject, branch, images)
                     gap, change = (float(np.abs(found[key]).sum()) for key in ("gap", "change"))
                     run.maps[branch], run.gaps[branch] = found["maps"], gap / max(change, 1e-12)
-            except (_Unsuited, RuntimeError) as error:
+            except (Unsuited, RuntimeError) as error:
                 if method == "occlusion":
                     raise
                 reason = str(error).partition("\n")[0][:200]
@@ -94,7 +92,7 @@ class Attributors:
         """`maps`, summed over channels; `change`, the logit's rise from the blank image; and
         `gap`, by how much the maps' sum exceeds that rise."""
         head, blank = _head(subject, branch), subject.pixels(self.blank)[None]
-        at_once = max(1, 2**18 // images[0, 0].size)
+        at_once = _at_once(subject, images)
 
         def run(pixels: Pixels) -> dict[str, Tensor]:
             score, target = head(pixels).max(dim=1)
@@ -113,15 +111,14 @@ class Attributors:
 
         return subject.collect(run, images)
 
-    def grad_cam(self, subject: Subject, branch: str, images: Images, layer: str) -> np.ndarray:
-        """The positive part of Grad-CAM at `layer`, enlarged bilinearly to the image."""
-        head = _head(subject, branch)
-        method = LayerGradCam(head, subject.branch(branch).root.get_submodule(layer))
+    def grad_cam(self, subject: Subject, branch: str, images: Images, site: Site) -> np.ndarray:
+        """The positive part of Grad-CAM at `site`, enlarged bilinearly to the image."""
+        head, root = _head(subject, branch), subject.branch(branch).root
 
         def run(pixels: Pixels) -> Tensor:
-            target = head(pixels).argmax(dim=1)
-            maps = method.attribute(pixels.requires_grad_(), target, relu_attributions=True)
-            return interpolate(maps.detach().float(), pixels.shape[2:], mode="bilinear")
+            parts = pixels.split(_at_once(subject, images))
+            maps = torch.cat([grad_cam(root, site, head, part) for part in parts])
+            return interpolate(maps, pixels.shape[2:], mode="bilinear")
 
         return subject.collect(run, images)
 
@@ -160,30 +157,18 @@ class Attributors:
         return maps.view(len(pixels), -1, *self.grid)
 
 
+def cam_site(subject: Subject, branch: str, images: Images) -> Site:
+    """Where Grad-CAM looks in one branch."""
+    root, sites = subject.branch(branch).root, []
+
+    def find(pixels: Pixels) -> dict[str, Tensor]:
+        sites.append(find_site(root, _head(subject, branch), pixels))
+        return {}
+
+    subject.collect(find, images[:1])
+    return sites[0]
+
+
 def cam_layer(subject: Subject, branch: str, images: Images) -> str:
-    """Where Grad-CAM looks: the end of the last convolutional stage of at least 4 x 4 cells.
-
-    That is the last module that runs once and gives the shape of that stage's last convolution.
-    """
-    root, calls = subject.branch(branch).root, []
-    modules = dict(root.named_modules())
-
-    def see(call: Call, tensors: list[Tensor]) -> None:
-        calls.append((call.layer, tensors[0].shape if len(tensors) == 1 else ()))
-
-    if any(isinstance(module, torch.jit.ScriptModule) for module in modules.values()):
-        raise _Unsuited("the layers of a TorchScript module cannot be recorded")
-    with watch(root, list(modules), see):
-        subject.collect(_head(subject, branch), images[:1])
-    shapes = [shape for name, shape in calls if isinstance(modules[name], nn.Conv2d)]
-    if not shapes:
-        raise _Unsuited("an encoder without convolutions has no feature map to weight")
-    fine = [shape for shape in shapes if min(shape[2:]) >= _MIN_SIDE]
-    runs = Counter(name for name, _ in calls)
-    layers = [name for name, shape in calls if fine and shape == fine[-1] and runs[name] == 1]
-    if not layers:
-        raise _Unsuited(
-            f"no convolution of the {branch} branch runs once and gives at least "
-            f"{_MIN_SIDE} x {_MIN_SIDE} cells"
-        )
-    return layers[-1]
+    """The name of that layer."""
+    return cam_site(subject, branch, images).layer
