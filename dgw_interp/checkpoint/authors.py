@@ -18,6 +18,7 @@ from dgw_interp.checkpoint.store import (
     state_path,
     write_checkpoint,
 )
+from dgw_interp.checkpoint.usage import usage_of
 from dgw_interp.config.base import CIFAR_STATISTICS, Config, Context
 from dgw_interp.config.disentangled import DGWConfig
 from dgw_interp.data import Dataset
@@ -152,6 +153,7 @@ def convert(
     if method == "dgw":
         chosen |= _workspace_settings(weights, context, rounds)
     config = method_type(method, {}).config_type.resolve(method, replace(context, chosen=chosen))
+    rule = "oracle" if next(iter(files.values())).name.startswith("best") else "last"
     record = Record(
         config=replace(config, selection="oracle"),
         data=data.recipe,
@@ -161,7 +163,9 @@ def convert(
         image_size=context.image_size,
         step=step,
         trained_steps=step,
-        selection="oracle" if next(iter(files.values())).name.startswith("best") else "last",
+        selection=rule,
+        rule=rule,
+        usage=usage_of(config, rule),
     )
     write_checkpoint(out, record, snapshot(restore(record, weights, path), sample_weights=False))
     if force:  # The state of the run that was replaced would bring its weights back.

@@ -1,22 +1,24 @@
 """What a checkpoint says about itself, and its JSON form."""
 
 import json
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainValidator, ValidateAs
 from typing_extensions import TypedDict
 
 from dgw_interp._version import __version__
-from dgw_interp.config.base import Config
+from dgw_interp.checkpoint.usage import Usage, usage_of
+from dgw_interp.config.base import BackboneId, Config
 from dgw_interp.config.data import MAX_IMAGE_SIZE, DataSpec
+from dgw_interp.config.selection import FORMAT_1_RULES
 from dgw_interp.errors import DGWError
 from dgw_interp.files import plain
 from dgw_interp.methods.base import Task
 from dgw_interp.methods.registry import method_type
-from dgw_interp.validation import checked
+from dgw_interp.validation import Problem, checked
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_CLASSES = 100_000
 
 _Count = Annotated[int, Field(strict=True, ge=0, lt=2**63)]
@@ -38,10 +40,20 @@ def _config(values: Any) -> Config:
     return method_type(values["method"], values).config_type.from_dict(values)
 
 
+@dataclass(frozen=True)
+class StageLength:
+    """One stage of a run."""
+
+    name: str
+    steps: _Count
+
+
 @dataclass(frozen=True, kw_only=True)
 class Record:
     """Everything in a checkpoint but the tensors."""
 
+    format_version: int = field(default=FORMAT_VERSION, compare=False)
+    """Of the file that it was read from."""
     config: Annotated[Config, PlainValidator(_config)]
     data: Annotated[DataSpec, PlainValidator(DataSpec.from_dict)]
     fingerprint: str
@@ -50,12 +62,24 @@ class Record:
     bias_names: _Names
     aligned_bias: tuple[_Count, ...] = ()
     """The bias value that went with each class in training; empty if it was not recorded."""
+    attributes: _Names = ()
+    """The bias attributes of the data. Training and selection used at most the first."""
+    backbone: BackboneId | None = None
     image_size: tuple[_Side, _Side]
     step: _Count
     """The step whose weights were kept."""
     trained_steps: _Count
-    selection: Annotated[str, ValidateAs(Literal["validation", "last", "oracle"], str)]
-    """The rule that chose `step`: validation, last or oracle."""
+    stages: tuple[StageLength, ...] = ()
+    """Empty if they were not recorded."""
+    selection: str
+    """How `step` was chosen: the setting of that name, or `last` if that could not be used."""
+    rule: str
+    """The exact rule, since what `validation` stands for has changed between formats."""
+    smallest_group: _Count | None = None
+    """The fewest images behind any accuracy that the rule compared."""
+    usage: Usage
+    headline: Literal["accuracy", "conflicting_accuracy"] = "accuracy"
+    """The test metric that papers report for this data."""
     history: tuple[Annotated[dict[str, Any], ValidateAs(_Entry, dict)], ...] = ()
     """One entry an evaluation: `step`, `losses`, and accuracies under `validation` and `test`."""
     package_version: str = __version__
@@ -63,7 +87,8 @@ class Record:
     @property
     def task(self) -> Task:
         """What to size the networks by, before loading the weights."""
-        return Task(classes=len(self.class_names), image_size=self.image_size, fresh=False)
+        size, classes = self.image_size, len(self.class_names)
+        return Task(classes=classes, image_size=size, fresh=False, backbone=self.backbone)
 
     @property
     def finished(self) -> bool:
@@ -82,9 +107,9 @@ class Record:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as stored."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        values |= {"config": self.config.to_dict(), "data": self.data.to_dict()}
-        return plain({"format_version": FORMAT_VERSION, **values})
+        values = vars(self) | {"config": self.config.to_dict(), "data": self.data.to_dict()}
+        values |= {"usage": asdict(self.usage), "stages": list(map(asdict, self.stages))}
+        return plain(values | {"backbone": self.backbone and asdict(self.backbone)})
 
     @classmethod
     def from_json(cls, text: str) -> Self:
@@ -93,7 +118,7 @@ class Record:
             values = json.loads(text)
         except (ValueError, RecursionError) as error:
             raise DGWError(_damaged("it is not JSON")) from error
-        version = values.pop("format_version", None) if isinstance(values, dict) else None
+        version = values.get("format_version") if isinstance(values, dict) else None
         if type(version) is not int or version < 1:
             raise DGWError(_damaged("it has no format version"))
         if version > FORMAT_VERSION:
@@ -101,13 +126,36 @@ class Record:
                 f"It has the newer format {version}, and dgw-interp {__version__} reads up to "
                 f"format {FORMAT_VERSION}. Upgrade dgw-interp."
             )
-        cause = "`{}` is missing, malformed or past its limit"
-        record: Self = checked(cls, values, lambda found: _damaged(cause.format(found.path[0])))
+        record: Self = checked(cls, _from_format_1(values) if version == 1 else values, _malformed)
         if (aligned := record.aligned_bias) and (
             len(aligned) != len(record.class_names) or max(aligned) >= len(record.bias_names)
         ):
             raise DGWError(_damaged("`aligned_bias` does not fit its classes and bias values"))
         return record
+
+
+@dataclass(frozen=True)
+class _Format1:
+    config: Annotated[Config, PlainValidator(_config)]
+    data: Annotated[DataSpec, PlainValidator(DataSpec.from_dict)]
+    selection: Literal["validation", "last", "oracle"]
+    bias_names: _Names
+
+
+def _from_format_1(values: dict[str, Any]) -> dict[str, Any]:
+    """Add what format 2 states and format 1 implied."""
+    old: _Format1 = checked(_Format1, values, _malformed)
+    rule = FORMAT_1_RULES.get(old.selection, old.selection)
+    faces = old.data.name.startswith("bffhq") and bool(old.bias_names)
+    return values | {
+        "rule": rule,
+        "usage": usage_of(old.config, rule, labelled=bool(old.bias_names)),
+        "headline": "conflicting_accuracy" if faces else "accuracy",
+    }
+
+
+def _malformed(problem: Problem) -> str:
+    return _damaged(f"`{problem.path[0]}` is missing, malformed or past its limit")
 
 
 def _damaged(cause: str) -> str:

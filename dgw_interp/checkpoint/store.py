@@ -12,7 +12,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from dgw_interp.checkpoint.budget import Outgrown, parameter_budget
-from dgw_interp.checkpoint.record import Record
+from dgw_interp.checkpoint.record import FORMAT_VERSION, Record
 from dgw_interp.errors import DGWError
 from dgw_interp.files import write
 from dgw_interp.methods.base import Method
@@ -35,7 +35,8 @@ def state_path(checkpoint: Path) -> Path:
 
 def write_checkpoint(path: Path, record: Record, tensors: Mapping[str, Tensor]) -> Path:
     """Write the file atomically."""
-    metadata = json.dumps(record.to_dict(), separators=(",", ":"), allow_nan=False)
+    values = record.to_dict() | {"format_version": FORMAT_VERSION}
+    metadata = json.dumps(values, separators=(",", ":"), allow_nan=False)
     stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     content = save(stored, {KEY: metadata})
     if int.from_bytes(content[:8], "little") > MAX_METADATA_BYTES:

@@ -24,8 +24,22 @@ def describe(file: Path, record: "Record") -> dict[str, Any]:
         "path": getattr(config, "path", "direct"),
         **{metric: record.selected(metric) for metric in _METRICS},
         "oracle_accuracy": record.oracle(),
+        "oracle_conflicting_accuracy": record.oracle("conflicting_accuracy"),
         **record.to_dict(),
     }
+
+
+def headline_name(record: "Record") -> str:
+    """What `record.headline` is called."""
+    return "Test accuracy" if record.headline == "accuracy" else "Conflicting test accuracy"
+
+
+def rule_in_words(record: "Record") -> str:
+    """The selection rule, with how few images it may have rested on."""
+    words = record.selection + (f", by {record.rule}" if record.rule != record.selection else "")
+    if count := record.smallest_group if record.usage.selection_split == "validation" else None:
+        words += f"; its smallest group has {count:,} image{'s' * (count > 1)}"
+    return words
 
 
 def _listing(record: "Record", result: dict[str, Any]) -> Table:
@@ -40,13 +54,19 @@ def _listing(record: "Record", result: dict[str, Any]) -> Table:
     rows = {
         "Checkpoint": result["checkpoint"],
         "Method": f"{config.label}, encoder {config.encoder}, seed {config.seed}",
+        "Backbone": record.backbone and f"{record.backbone.name}, SHA-256 {record.backbone.sha256}",
         "Data": f"{record.data.name}, {height} x {width}, "
         f"fingerprint {record.fingerprint or 'unknown (imported)'}",
         "Classes": names(record.class_names),
         "Bias values": names(record.bias_names),
-        "Step": f"{record.step} of {record.trained_steps} trained (rule: {record.selection})",
-        "Test accuracy": f"{percent(record.selected())}% on the {result['path']} path; oracle "
-        f"(the best step, chosen on test data) {percent(record.oracle())}%"
+        "Bias labels used": record.usage.sentence,
+        "Stages": pairs({stage.name: stage.steps for stage in record.stages}, ",")
+        if len(record.stages) > 1
+        else "",
+        "Step": f"{record.step} of {record.trained_steps} trained (rule: {rule_in_words(record)})",
+        headline_name(record): f"{percent(record.selected(record.headline))}% on the "
+        f"{result['path']} path; oracle (the best step, chosen on test data) "
+        f"{percent(record.oracle(record.headline))}%"
         + (f"; of at most {config.eval_limit:,} images" if config.eval_limit else "")
         if record.history
         else "not recorded; run `dgw-interp eval`",
@@ -58,7 +78,8 @@ def _listing(record: "Record", result: dict[str, Any]) -> Table:
     listing.add_column(style="bold")
     listing.add_column(overflow="fold")
     for name, value in rows.items():
-        listing.add_row(name, text(value))
+        if value:
+            listing.add_row(name, text(value))
     listing.add_row()
     return listing
 

@@ -82,7 +82,7 @@ def command(
     if "method" not in settings:
         raise DGWError("No method was named. Pass one, as in --method dgw.")
 
-    from dgw_interp.cli.info import describe
+    from dgw_interp.cli.info import describe, headline_name, rule_in_words
     from dgw_interp.cli.progress import training_progress
     from dgw_interp.devices import pick_device
     from dgw_interp.methods.configure import configure
@@ -100,14 +100,23 @@ def command(
             del settings[key]
     resolved = configure(name, dataset, **settings)
     keep_freed_memory()
+    before = _stamp(out)
     with training_progress(f"{resolved.label} on {dataset.name}") as watch:
         record = train(
             resolved, dataset, out, device=where, resume=resume, force=force, watch=watch
         )
-    summary = (
-        f"Kept step {record.step} of {record.trained_steps} (rule: {record.selection}). "
-        f"Test accuracy {percent(record.selected())}%; oracle {percent(record.oracle())}%."
-    )
+    summary = [
+        f"Kept step {record.step} of {record.trained_steps} (rule: {rule_in_words(record)}). "
+        f"{headline_name(record)} {percent(record.selected(record.headline))}%; "
+        f"oracle {percent(record.oracle(record.headline))}%.",
+        f"Bias labels used: {record.usage.sentence}",
+    ]
     if 0 < resolved.eval_limit < len(dataset.test):
-        summary += f" Both are of {resolved.eval_limit:,} test images."
-    return Reply([describe(out, record)], [out], [summary])
+        summary[0] += f" Both are of {resolved.eval_limit:,} test images."
+    return Reply([describe(out, record)], [out] if _stamp(out) != before else [], summary)
+
+
+def _stamp(file: Path) -> tuple[int, int] | None:
+    """What changes when a file is written."""
+    file = file.expanduser()
+    return (file.stat().st_ino, file.stat().st_mtime_ns) if file.exists() else None

@@ -2,15 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
+from inspect import get_annotations
 from typing import Annotated, Any, Literal, Self, get_type_hints
 
 from annotated_types import Interval
 
+from dgw_interp.config.selection import rule_named
 from dgw_interp.errors import unknown
 from dgw_interp.validation import Problem, checked
 
 PAPER_MLPS = ("mlp-paper", "mlp-leaky")
+PAPER_FAMILIES = ("cmnist", "cifar10c", "bffhq")
 MAX_STEPS = 10**8
+ADDED = ("optimiser", "momentum", "backbone")
+"""Settings that `Config` gained after plug-ins could already have their own of that name."""
 CIFAR_STATISTICS = {"mean": (0.4914, 0.4822, 0.4465), "std": (0.2023, 0.1994, 0.2010)}
 _WANTED: dict[Any, str] = {int: "a whole number", float: "a number", bool: "true or false"}
 _WANTED |= {str: "text", tuple[float, float, float]: "a list of 3 numbers"}
@@ -21,12 +26,21 @@ def bounded(default: Any, low: float, high: float) -> Any:
     return field(default=default, metadata={"range": (low, high)})
 
 
+@dataclass(frozen=True)
+class BackboneId:
+    """A frozen pretrained model, as a checkpoint names it."""
+
+    name: str
+    sha256: str
+    """Of its weights."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Context:
     """What a preset depends on."""
 
     family: str
-    """`cmnist`, `cifar10c`, `bffhq` or `other`."""
+    """`cmnist`, `cifar10c`, `bffhq`, or any other name, which takes the general preset."""
     conflict: float | None = None
     """The percentage of conflicting training samples, if known."""
     recipe: str = "paper"
@@ -43,7 +57,7 @@ class Context:
     @property
     def paper(self) -> bool:
         """Whether the paper's own values apply."""
-        return self.recipe == "paper" and self.family != "other"
+        return self.recipe == "paper" and self.family in PAPER_FAMILIES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,12 +71,17 @@ class Config:
     encoder: str = "mlp-paper"
     """A built-in, registered, torchvision or timm name."""
     pretrained: bool = False
+    backbone: str = ""
+    """A frozen pretrained model, whose output the method trains on."""
     input_size: int = bounded(0, 0, 1024)
     """The model resizes images to this side; 0 leaves them as they are."""
     mean: tuple[float, float, float] = bounded((0.0, 0.0, 0.0), -10, 10)
     std: tuple[float, float, float] = bounded((1.0, 1.0, 1.0), 1e-4, 1000)
     steps: int = bounded(50_000, 1, MAX_STEPS)
     batch_size: int = bounded(256, 2, 65_536)
+    optimiser: Literal["adam", "adamw", "sgd"] = "adam"
+    momentum: float = bounded(0.9, 0, 0.9999)
+    """SGD's momentum, or the decay of Adam's first moment."""
     lr: float = bounded(0.01, 1e-12, 1000)
     weight_decay: float = bounded(0.0, 0, 10)
     decay: float = bounded(1.0, 1e-6, 1)
@@ -74,16 +93,39 @@ class Config:
     eval_every: int = bounded(500, 1, MAX_STEPS)
     eval_limit: int = bounded(0, 0, 10**9)
     """Images scored from each split during training; 0 scores all."""
-    selection: Literal["validation", "last", "oracle"] = "validation"
-    """Which step's weights to keep. `oracle` looks at test data."""
+    selection: str = "validation"
+    """The rule that chooses which step's weights to keep."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in ADDED:  # `__init__` sets every field, which a plug-in's property would refuse.
+            if isinstance(own := vars(cls).get(name), property):
+                setattr(cls, name, own.setter(lambda *_: None))
 
     def __post_init__(self) -> None:
         hints = get_type_hints(type(self))
         for setting in fields(self):
             value, kind = getattr(self, setting.name), hints[setting.name]
-            if value is not setting.default or kind in _WANTED:
+            owner = self._plugin_defining(setting.name)
+            if owner and setting.name not in get_annotations(owner):
+                vars(self).pop(setting.name, None)
+            elif value is not setting.default or kind in _WANTED:
                 value = _checked(setting.name, value, kind, *setting.metadata.get("range", ()))
                 object.__setattr__(self, setting.name, value)
+        rule_named(self.selection)
+
+    @classmethod
+    def _plugin_defining(cls, name: str) -> type | None:
+        if name not in ADDED:
+            return None
+        owner = next(c for c in cls.__mro__ if name in vars(c) or name in get_annotations(c))
+        return None if owner.__module__.startswith("dgw_interp.") else owner
+
+    def shared(self, name: str) -> Any:
+        """One of the settings in `ADDED`, as the package understands it. Where a plug-in defines
+        that name itself, its value is its own business, and this is the default.
+        """
+        return getattr(Config if self._plugin_defining(name) else self, name)
 
     @property
     def label(self) -> str:
@@ -105,9 +147,9 @@ class Config:
             values = {**photographs, "lr": 0.001}
         elif context.family == "bffhq":
             values = {**photographs, "lr": 0.0001, "batch_size": 64}
-        elif context.family == "other" and side <= 64:
+        elif context.family != "cmnist" and side <= 64:
             values = {"encoder": "conv", "lr": 0.003}
-        elif context.family == "other":
+        elif context.family != "cmnist":
             values = {**photographs, "lr": 0.0001, "batch_size": 64}
         elif context.recipe == "fast" or encoder not in usual:
             # The paper's rate presumes its MLP, which divides its input by 255 a second time.

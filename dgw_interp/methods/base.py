@@ -1,20 +1,23 @@
 """What the training loop and the analyses ask of a method."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Protocol
+from inspect import isfunction, signature
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from jaxtyping import Float, Int64
 from torch import Tensor, nn
 
-from dgw_interp.config.base import Config
+from dgw_interp.config.base import BackboneId, Config
 from dgw_interp.data.split import Split
 from dgw_interp.errors import DGWError
+from dgw_interp.methods.samplers import Sampler, Shuffled
+from dgw_interp.methods.stages import Batch, Descend, Images, Stage
 from dgw_interp.nn.encoders import build_encoder, output_shape
 
-Images = Float[Tensor, "batch 3 height width"]
+__all__ = ["Batch", "Descend", "Images", "Method", "Preprocess", "Task", "hook"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,30 +28,8 @@ class Task:
     image_size: tuple[int, int]
     fresh: bool = True
     """False when saved weights are about to be loaded, so that none need be downloaded."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Batch:
-    """One step's samples, on the training device."""
-
-    images: Images
-    """In [0, 1], already augmented."""
-    labels: Int64[Tensor, " batch"]
-    bias: Int64[Tensor, " batch"] | None
-    index: Int64[Tensor, " batch"]
-    """Positions in the training split."""
-    step: int
-    """Counted from 1."""
-    rng: np.random.Generator
-    """Seeded from the run's seed and the step, as torch's own generator is."""
-    draw: Callable[[Tensor, int], "Batch"]
-    """`draw(index, crop)` is a batch of other training samples, with that much random crop."""
-
-
-class Descend(Protocol):
-    """One optimiser step on a loss, for all parameters or `only` some."""
-
-    def __call__(self, loss: Tensor, only: Iterable[Tensor] | None = None) -> None: ...
+    backbone: BackboneId | None = None
+    """The frozen backbone that those weights were trained on."""
 
 
 class Preprocess(nn.Module):
@@ -56,6 +37,8 @@ class Preprocess(nn.Module):
 
     mean: Tensor
     std: Tensor
+    identity: BackboneId | None = None
+    """The frozen backbone that it ends with, if any."""
 
     def __init__(self, config: Config) -> None:
         super().__init__()
@@ -83,6 +66,12 @@ class Method(nn.Module):
     """What the cells of `attention` are, if the method defines it."""
     uniform = False
     """Asks for flat attention, to test whether predictions use it."""
+    can_classify: ClassVar[bool] = False
+    """Whether `classify(features, branch)` gives logits from each branch's features."""
+    training_splits: ClassVar[tuple[Literal["train", "validation"], ...]] = ("train",)
+    """The splits that its stages fit weights to."""
+    bias_label_splits: ClassVar[tuple[Literal["train", "validation"], ...]] = ()
+    """Those whose bias labels it reads. Data without them is refused."""
 
     def __init__(self, config: Config, task: Task) -> None:
         super().__init__()
@@ -104,6 +93,15 @@ class Method(nn.Module):
             self.widths[branch] = shape[0]
         for branch in self.branches:
             self.heads[branch] = self.make_head(branch)
+
+    @classmethod
+    def prediction_paths(cls, config: Any) -> tuple[str, ...]:
+        """The values of the setting `path` that trained weights can predict by, its own first."""
+        return (getattr(config, "path", "direct"),)
+
+    def backbone_identity(self) -> BackboneId | None:
+        """The frozen backbone in `preprocess`, if there is one."""
+        return self.preprocess.identity if isinstance(self.preprocess, Preprocess) else None
 
     def make_encoder(self, branch: str) -> nn.Module:
         """The encoder of one branch."""
@@ -140,8 +138,32 @@ class Method(nn.Module):
         """Called once before training, to check the data and make training-only state."""
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        """Adam's parameter groups. One without an `lr` takes the config's."""
+        """The optimiser's parameter groups. One without an `lr` takes the config's."""
         return [{"params": list(self.parameters())}]
+
+    def make_optimiser(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        """A stage's optimiser, over the parameter groups that it trains."""
+        config = self.config
+        name, momentum = config.shared("optimiser"), config.shared("momentum")
+        devices = {p.device.type for p in self.parameters()}
+        options: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay}
+        if name == "sgd":
+            return torch.optim.SGD(groups, momentum=momentum, **options)
+        kind = torch.optim.AdamW if name == "adamw" else torch.optim.Adam
+        fused = devices <= {"cpu", "cuda"} or None
+        return kind(groups, betas=(momentum, 0.999), fused=fused, **options)
+
+    def make_sampler(self, split: Split) -> Sampler:
+        """What draws a stage's batches from its split."""
+        return Shuffled(np.arange(len(split)))
+
+    def make_stages(self, train: Split) -> list[Stage]:
+        """The stages of training, in order. It is called after `prepare`."""
+        return [Stage()]
+
+    def infer_groups(self, images: Images, labels: Tensor) -> Int64[Tensor, " batch"] | None:
+        """Its guess at each image's bias value, for `selection=inferred-groups`, if it has one."""
+        return None
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """The scalar to minimise, under `loss`, and any others to record."""
@@ -156,3 +178,14 @@ class Method(nn.Module):
     def sample_weights(self) -> Tensor | None:
         """The weight W of each training sample, if the method keeps one."""
         return None
+
+
+def hook(method: Method, name: str) -> Callable[..., Any]:
+    """The nearest definition of `name` whose parameters are named as in `Method`.
+
+    A plug-in may have had a function of that name, for its own use, before the loop did.
+    """
+    wanted = list(signature(getattr(Method, name)).parameters)
+    found = (vars(kind).get(name) for kind in type(method).__mro__)
+    fitting = (f for f in found if isfunction(f) and list(signature(f).parameters) == wanted)
+    return next(fitting).__get__(method)

@@ -26,6 +26,10 @@ class DGW(LFA):
         super().__init__(config, task)
         self.workspaces = nn.ModuleDict({b: self._make_workspace() for b in self.branches})
 
+    @classmethod
+    def prediction_paths(cls, config: DGWConfig) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([config.path, "direct", "workspace"]))
+
     def _make_workspace(self) -> Workspace:
         config = self.config
         return Workspace(

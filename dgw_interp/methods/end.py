@@ -5,8 +5,6 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
 from dgw_interp.config.baselines import EnDConfig
-from dgw_interp.data.split import Split
-from dgw_interp.errors import DGWError
 from dgw_interp.methods.base import Batch, Method
 
 Labels = Int64[Tensor, " batch"]
@@ -34,14 +32,7 @@ class EnD(Method):
 
     config: EnDConfig
     config_type = EnDConfig
-
-    def prepare(self, train: Split) -> None:
-        if train.bias is None:
-            raise DGWError(
-                "EnD needs a bias label for each training image, and this data has none. "
-                "Give a label table with a bias column, or use a method that needs no bias "
-                "labels, such as --method lff, lfa or dgw."
-            )
+    bias_label_splits = ("train",)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         assert batch.bias is not None

@@ -24,6 +24,7 @@ class LFA(Method):
     config: LFAConfig
     config_type = LFAConfig
     branches = ("intrinsic", "bias")
+    can_classify = True
 
     def make_head(self, branch: str) -> nn.Module:
         return nn.Linear(sum(self.widths.values()), self.task.classes)

@@ -1,9 +1,11 @@
 """Methods by name."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from dgw_interp.config.base import Config
+from dgw_interp.data.split import Split
 from dgw_interp.errors import DGWError, unknown
 from dgw_interp.methods.base import Method, Task
 from dgw_interp.methods.dgw import DGW
@@ -17,24 +19,41 @@ from dgw_interp.methods.vanilla import Vanilla
 from dgw_interp.methods.vcct import VCCT
 from dgw_interp.plugins import load_plugins
 
-_BUILT_IN: dict[str, type[Method]] = {
+
+@dataclass(frozen=True)
+class Variants:
+    """Several classes under one name, of which a setting picks one. The first is the default."""
+
+    setting: str
+    classes: Mapping[str, type[Method]]
+
+    def pick(self, settings: Mapping[str, Any]) -> type[Method]:
+        """The class for these settings."""
+        value = str(settings.get(self.setting, next(iter(self.classes))))
+        if value not in self.classes:
+            raise unknown(f"value of {self.setting}", value, self.classes)
+        return self.classes[value]
+
+
+_BUILT_IN: dict[str, type[Method] | Variants] = {
     "vanilla": Vanilla,
     "lfa": LFA,
-    "dgw": DGW,
+    "dgw": Variants("tokens", {"latent": DGW, "spatial": SpatialDGW}),
     "lff": LfF,
     "rebias": ReBias,
     "end": EnD,
     "hex": HEX,
     "vcct": VCCT,
 }
-_registered: dict[str, type[Method]] = {}
+_registered: dict[str, type[Method] | Variants] = {}
 
 
-def register_method(name: str, method: type[Method]) -> None:
+def register_method(name: str, method: type[Method] | Variants) -> None:
     """Make `--method name` train `method`, and let its checkpoints open."""
     if name in _BUILT_IN:
         raise DGWError(f"The method name {name!r} is built in. Register yours under another.")
-    if not (isinstance(method, type) and issubclass(method, Method)):
+    classes = method.classes.values() if isinstance(method, Variants) else [method]
+    if not all(isinstance(each, type) and issubclass(each, Method) for each in classes):
         raise DGWError(f"Cannot register {name!r}: pass a subclass of dgw_interp.Method.")
     _registered[name] = method
 
@@ -47,17 +66,31 @@ def method_names() -> list[str]:
 
 def method_type(name: str, settings: Mapping[str, Any]) -> type[Method]:
     """The class that implements `name` with these settings."""
-    if name == "dgw" and settings.get("tokens") == "spatial":
-        return SpatialDGW
-    if name in _BUILT_IN:
-        return _BUILT_IN[name]
-    if name not in method_names():
+    if name not in _BUILT_IN and name not in method_names():
         raise DGWError(
             f"{unknown('method', name, method_names())} Your own method needs --plugin FILE.py."
         )
-    return _registered[name]
+    entry = _BUILT_IN.get(name) or _registered[name]
+    return entry.pick(settings) if isinstance(entry, Variants) else entry
+
+
+def type_of(config: Config) -> type[Method]:
+    """The class that a config is for."""
+    return method_type(config.method, config.to_dict())
 
 
 def build_method(config: Config, task: Task) -> Method:
     """The networks of a run, freshly initialised."""
-    return method_type(config.method, config.to_dict())(config, task)
+    return type_of(config)(config, task)
+
+
+def require_bias_labels(kind: type[Method], config: Config, splits: Mapping[str, Split]) -> None:
+    """Refuse data that lacks the bias labels which a method trains with."""
+    for name in kind.bias_label_splits:
+        if name in splits and splits[name].bias is None:
+            raise DGWError(
+                f"{config.label} needs a bias label for each "
+                f"{'training' if name == 'train' else name} image, and this data has none. "
+                "Give a label table with a bias column, or use a method that needs no bias "
+                "labels, such as --method lff, lfa or dgw."
+            )

@@ -1,19 +1,26 @@
 """Batches that depend only on the seed and the step, so a run can resume anywhere."""
 
 import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from dgw_interp.config.base import Config
 from dgw_interp.data.split import Split
 from dgw_interp.devices import send
-from dgw_interp.errors import DGWError
-from dgw_interp.methods.base import Batch
+from dgw_interp.methods.base import Batch, Method
+from dgw_interp.methods.samplers import Sampler, Shuffled
 
 _MAX_DEVICE_BYTES = 2 << 30
+
+
+def stored_inputs(method: Method, split: Split, device: torch.device) -> np.ndarray:
+    """What `method` takes for each image of `split`. Training reads images nowhere else."""
+    return split.images
 
 
 def as_tensor(images: np.ndarray) -> Tensor:
@@ -24,58 +31,90 @@ def as_tensor(images: np.ndarray) -> Tensor:
 
 
 def to_pixels(images: Tensor, device: torch.device) -> Tensor:
-    """uint8 images as floats in [0, 1]."""
+    """uint8 images as floats in [0, 1]. Inputs of any other type keep their values."""
+    if images.dtype != torch.uint8:
+        return send(images, device).float()
     if device.type == "cpu":  # NumPy converts and divides in one vectorised pass.
         return torch.from_numpy(np.divide(images.numpy(), 255, dtype=np.float32))
     return send(images, device).float().div_(255)
 
 
+def in_order(
+    inputs: np.ndarray, config: Config, device: torch.device, rows: np.ndarray | None = None
+) -> Iterator[Tensor]:
+    """Stored inputs, or some `rows` of them, in batches on the device."""
+    size = max(32, config.batch_size)
+    for start in range(0, len(inputs if rows is None else rows), size):
+        part = slice(start, start + size)
+        yield to_pixels(as_tensor(inputs[part if rows is None else rows[part]]), device)
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Evaluation mode, after which each part is back in the mode that it had."""
+    modes = {part: part.training for part in module.modules()}
+    module.eval()
+    try:
+        yield
+    finally:
+        module.train(modes[module])
+        for part, mode in modes.items():
+            part.training = mode
+
+
 def augment(images: Tensor, crop: int, flip: bool, rng: np.random.Generator) -> Tensor:
     """For each image, a random crop after zero padding and a random mirroring."""
-    count, _, height, width = images.shape
+    count = len(images)
     if crop:
+        height, width = images.shape[2:]
         padded = torch.nn.functional.pad(images, (crop,) * 4)
         windows = padded.unfold(2, height, 1).unfold(3, width, 1)
-        top, left = torch.from_numpy(rng.integers(2 * crop + 1, size=(2, count))).to(images.device)
+        corners = torch.from_numpy(rng.integers(2 * crop + 1, size=(2, count)))
+        top, left = send(corners, images.device)
         images = windows[torch.arange(count, device=images.device), :, top, left]
     if flip:
-        mirrored = torch.from_numpy(rng.random((count, 1, 1, 1)) < 0.5).to(images.device)
+        mirrored = send(torch.from_numpy(rng.random((count, 1, 1, 1)) < 0.5), images.device)
         images = torch.where(mirrored, images.flip(3), images)
     return images
 
 
 class Batches:
-    """Shuffled epochs of a split. An epoch's last, incomplete batch is dropped."""
+    """The batches of one stage: number `stage` of its run, with `before` steps ahead of it."""
 
-    def __init__(self, split: Split, config: Config, device: torch.device) -> None:
-        if config.batch_size > len(split):
-            raise DGWError(
-                f"batch_size={config.batch_size} is more than the {len(split)} training images. "
-                f"Use --set batch_size={len(split)} or less."
-            )
-        self.config, self.device = config, device
-        self.images = as_tensor(split.images)
-        if split.images.nbytes <= _MAX_DEVICE_BYTES:
+    def __init__(
+        self,
+        split: Split,
+        config: Config,
+        device: torch.device,
+        *,
+        inputs: np.ndarray | None = None,
+        sampler: Sampler | None = None,
+        stage: int = 0,
+        before: int = 0,
+    ) -> None:
+        self.config, self.device, self.stage, self.before = config, device, stage, before
+        self.sampler = sampler or Shuffled(np.arange(len(split)))
+        self.images = as_tensor(split.images if inputs is None else inputs)
+        if self.images.nbytes <= _MAX_DEVICE_BYTES:
             self.images = self.images.to(device)
         self.labels = torch.tensor(split.labels, device=device)
         self.bias = None if split.bias is None else torch.tensor(split.bias, device=device)
-        self._epoch, self._order = -1, torch.empty(0)
+
+    def _stream(self, number: int) -> np.random.Generator:
+        stage = [self.stage] if self.stage else []
+        return np.random.default_rng([self.config.seed, 0, number, *stage])
 
     def at(self, step: int) -> Batch:
         """The batch of `step`, counted from 1. Also seeds torch's generator for that step."""
         config = self.config
-        epoch, position = divmod(step - 1, len(self.labels) // config.batch_size)
-        if epoch != self._epoch:
-            order = np.random.default_rng([config.seed, 0, epoch]).permutation(len(self.labels))
-            self._epoch, self._order = epoch, torch.from_numpy(order).to(self.images.device)
-        index = self._order[position * config.batch_size : (position + 1) * config.batch_size]
-        rng = np.random.default_rng([config.seed, 1, step])
-        seed_torch(int(rng.integers(2**32)), self.device)
-        return self._gather(step, rng, index, config.crop)
+        index = self.sampler(step - self.before, config.batch_size, self._stream)
+        return self._gather(
+            step, seed_step([config.seed, 1, step], self.device), index, config.crop
+        )
 
     def _gather(self, step: int, rng: np.random.Generator, index: Tensor, crop: int) -> Batch:
-        images = self.images.index_select(0, index.to(self.images.device))
-        index = index.to(self.device)
+        given, index = index, send(index, self.device)
+        images = self.images.index_select(0, given.cpu() if self.images.is_cpu else index)
         return Batch(
             images=to_pixels(augment(images, crop, self.config.flip, rng), self.device),
             labels=self.labels[index],
@@ -85,6 +124,13 @@ class Batches:
             rng=rng,
             draw=partial(self._gather, step, rng),
         )
+
+
+def seed_step(seed: Sequence[int], device: torch.device) -> np.random.Generator:
+    """A generator for one piece of work, from which torch's is seeded too."""
+    rng = np.random.default_rng(seed)
+    seed_torch(int(rng.integers(2**32)), device)
+    return rng
 
 
 def seed_torch(seed: int, device: torch.device) -> None:

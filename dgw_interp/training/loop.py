@@ -3,23 +3,31 @@
 import logging
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from dgw_interp.checkpoint.record import Record
+from dgw_interp.checkpoint.record import FORMAT_VERSION, Record
 from dgw_interp.checkpoint.store import refuse_to_overwrite, snapshot, state_path
+from dgw_interp.checkpoint.usage import usage_of
 from dgw_interp.config.base import Config
+from dgw_interp.config.selection import rule_named
 from dgw_interp.data import Dataset
+from dgw_interp.data.split import Split
 from dgw_interp.devices import pick_device
 from dgw_interp.errors import DGWError, warn
-from dgw_interp.training import saving
+from dgw_interp.methods.registry import require_bias_labels, type_of
+from dgw_interp.training import saving, selection
+from dgw_interp.training.batches import stored_inputs
+from dgw_interp.training.forecast import Forecast
 from dgw_interp.training.process import deferred_signals, training_numerics
-from dgw_interp.training.selection import accuracies, merit, predict, usable_rule
+from dgw_interp.training.stages import check_continues
 from dgw_interp.training.trainer import Trainer
 
 Watcher = Callable[[int, Record], None]
@@ -27,31 +35,61 @@ Watcher = Callable[[int, Record], None]
 
 _CHECK_EVERY = 25
 _SAVE_SECONDS = 120
+_GROUPS = "inferred_groups"
 
 
 class _Run:
     """One run's progress towards its checkpoint."""
 
-    def __init__(self, record: Record, data: Dataset, out: Path, device: torch.device) -> None:
-        self.record, self.out, self.device = record, out, device
-        limit = record.config.eval_limit or None
-        self.splits = {"validation": data.validation.sample(limit), "test": data.test.sample(limit)}
-        self.trainer = Trainer(record.config, data.train, device)
-        self.kept: dict[str, Tensor] = {}
+    def __init__(
+        self,
+        progress: saving.Progress,
+        data: Dataset,
+        splits: Mapping[str, Split],
+        out: Path,
+        device: torch.device,
+    ) -> None:
+        self.progress, self.splits, self.out, self.device = progress, splits, out, device
+        saved, config = progress.record, progress.record.config
+        self.trainer = trainer = Trainer(config, data.train, device, data.validation)
+        backbone = trainer.method.backbone_identity()
+        self.groups: np.ndarray | None = None
+        if progress.state:
+            check_continues(saved, trainer.spans)
+            if backbone != saved.backbone:
+                raise DGWError(
+                    f"Cannot resume {out}: the weights of the backbone {config.shared('backbone')} "
+                    "have changed. Restore them, or start again with --force in place of --resume."
+                )
+            trainer.load_state(progress.state, saved.trained_steps)
+            if _GROUPS in progress.state:
+                self.groups = progress.state[_GROUPS].numpy()
+        stages = tuple(span.length for span in trainer.spans)
+        self.record = replace(
+            saved, stages=stages, backbone=backbone, format_version=FORMAT_VERSION
+        )
+        final = trainer.spans[-1].stage
+        if final.fit and final.steps == 1:  # A single fit leaves nothing to choose from.
+            usage = usage_of(config, "last", labelled=data.train.bias is not None)
+            self.record = replace(self.record, selection="last", rule="last", usage=usage)
+        self.inputs = {n: stored_inputs(trainer.method, s, device) for n, s in splits.items()}
+        self.forecast = Forecast(config, data, device, scored=sum(map(len, splits.values())))
         self.unchecked: list[Tensor] = []
         self.saved_at = time.monotonic()
         self.warned = False
 
     def advance(self, step: int, *, save: bool) -> None:
         """Take a step, and evaluate or save if it is time."""
-        config = self.record.config
-        terms = self.trainer.step(step)
+        self.forecast.start()
+        terms, span = self.trainer.step(step), self.trainer.span
+        self.forecast.stop(step, terms["loss"], batched=span.stage.fit is None)
         self.unchecked.append(terms["loss"])
-        scoring = step % config.eval_every == 0 or step == config.steps
-        save = save or scoring or time.monotonic() - self.saved_at > _SAVE_SECONDS
+        every = span.stage.eval_every or self.record.config.eval_every
+        due = (step - span.before) % every == 0 or step == span.last
+        save = save or due or time.monotonic() - self.saved_at > _SAVE_SECONDS
         if save or step % _CHECK_EVERY == 0:
             self._check_losses(step)
-        if scoring:
+        if due and span is self.trainer.spans[-1]:
             self._evaluate(step, terms)
         if save:
             self._save(step)
@@ -67,15 +105,23 @@ class _Run:
         return DGWError(
             f"{what} turned NaN or infinite at step {step}. "
             + (f"The last good state, of step {saved}, stays beside {self.out}. " if saved else "")
-            + f"Train again with --force and a rate below lr={self.record.config.lr:g}."
+            + f"Train again with --force and a learning rate below lr={self.record.config.lr:g}."
         )
 
     def _evaluate(self, step: int, terms: dict[str, Tensor]) -> None:
         record, method = self.record, self.trainer.method
         entry: dict = {"step": step, "losses": {n: float(f"{t:.6g}") for n, t in terms.items()}}
+        rule = rule_named(record.rule)
+        if rule.infers_groups and self.groups is None:
+            validation = self.splits["validation"], self.inputs["validation"]
+            self.groups = selection.inferred_groups(self.trainer, *validation)
+        if rule.split:
+            smallest = selection.smallest_group(rule, self.splits[rule.split], self.groups)
+            record = replace(record, smallest_group=smallest)
         for name, split in self.splits.items():
-            predictions = predict(method, split, self.device)
-            entry[name] = accuracies(predictions, split)
+            predictions = selection.predict(method, split, self.device, self.inputs[name])
+            groups = self.groups if name == "validation" else None
+            entry[name] = selection.accuracies(predictions, split, groups)
         if len(set(predictions)) == 1 < len(set(split.labels)) and not self.warned:
             self.warned = True
             warn(
@@ -84,18 +130,48 @@ class _Run:
                 "If that lasts, train for longer or lower the learning rate."
             )
         history = (*record.history, entry)
-        best = max(history, key=lambda each: merit(each, record.selection))
+        best = max(history, key=lambda each: selection.merit(each, record.rule))
         if best is entry:
-            self.kept = snapshot(method)
+            self.progress.kept = snapshot(method)
         self.record = replace(record, history=history, step=best["step"])
 
     def _save(self, step: int) -> None:
-        state = self.trainer.state()
+        progress = self.progress
         if not all(parameter.isfinite().all() for parameter in self.trainer.method.parameters()):
             raise self._diverged("A weight", step)
-        record = replace(self.record, trained_steps=step)
-        saving.save(self.out, record, state, self.kept)
-        self.record, self.saved_at = record, time.monotonic()
+        progress.record = replace(self.record, trained_steps=step)
+        progress.state = self.trainer.state()
+        if self.groups is not None:
+            progress.state[_GROUPS] = torch.from_numpy(self.groups)
+        saving.save(self.out, progress)
+        self.record, self.saved_at = progress.record, time.monotonic()
+
+
+def _new_record(config: Config, data: Dataset, splits: Mapping[str, Split]) -> Record:
+    """The record of a run that has not begun. It refuses data that cannot serve the run."""
+    train, conflicting = data.train, splits["test"].conflicting
+    require_bias_labels(type_of(config), config, {"train": train, "validation": data.validation})
+    faces = data.family == "bffhq" and conflicting is not None and conflicting.any()
+    headline: Literal["accuracy", "conflicting_accuracy"]
+    headline = "conflicting_accuracy" if faces else "accuracy"
+    chosen, rule = selection.choose_rule(config.selection, splits, headline)
+    height, width = train.images.shape[2:]
+    return Record(
+        config=config,
+        data=data.recipe,
+        fingerprint=data.fingerprint,
+        class_names=train.class_names,
+        bias_names=train.bias_names,
+        aligned_bias=train.aligned_bias if train.bias_names else (),
+        attributes=tuple(train.attributes),
+        image_size=(height, width),
+        step=0,
+        trained_steps=0,
+        selection=chosen,
+        rule=rule,
+        usage=usage_of(config, rule, labelled=train.bias is not None),
+        headline=headline,
+    )
 
 
 def train(
@@ -114,37 +190,29 @@ def train(
     SIGTERM take effect once the current step has been saved.
     """
     out, device = Path(out).expanduser(), pick_device(device)
-    height, width = data.train.images.shape[2:]
-    record = Record(
-        config=config,
-        data=data.recipe,
-        fingerprint=data.fingerprint,
-        class_names=data.train.class_names,
-        bias_names=data.train.bias_names,
-        aligned_bias=data.train.aligned_bias if data.train.bias_names else (),
-        image_size=(height, width),
-        step=0,
-        trained_steps=0,
-        selection=usable_rule(config.selection, data.validation.sample(config.eval_limit or None)),
-    )
+    splits = selection.scored_splits(config, data)
+    record = _new_record(config, data, splits)
     if resume and force:
         raise DGWError("--resume continues a run and --force replaces it. Give only one.")
     with training_numerics(device), saving.sole_writer(out):
-        state: dict[str, Tensor] = {}
-        kept: dict[str, Tensor] = {}
-        if resume:
-            record, state, kept = saving.find_state(out, record)
-        elif not force:
+        if not resume and not force:
             for path in (out, state_path(out)):
                 refuse_to_overwrite(path, "Continue it with --resume, replace it with --force")
-        if record.finished:
-            if state:
-                saving.save(out, record, state, kept)
+        if resume:
+            progress = saving.find_state(out, record)
+        else:
+            progress = saving.Progress(record, replaces=saving.digest(out))
+        record = progress.record
+        # Cutting a run short may move the ends of its stages, which only the method can tell.
+        cut = len(record.stages) > 1 and sum(s.steps for s in record.stages) != record.config.steps
+        if record.finished and not cut:
+            if progress.state and not saving.is_saved(out, record):
+                saving.save(out, progress)
             return record
-        run = _Run(record, data, out, device)
-        if state:
-            run.trainer.load_state(state)
-            run.kept = kept
+        run = _Run(progress, data, splits, out, device)
+        if record.finished:
+            saving.save(out, replace(progress, record=run.record))
+            return run.record
         with deferred_signals() as received:
             for step in range(record.trained_steps + 1, record.config.steps + 1):
                 stopping = bool(received)

@@ -1,19 +1,30 @@
 """The two files of a run: the checkpoint, and beside it the state for `--resume`."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from hashlib import file_digest
 from pathlib import Path
 
+import torch
 from filelock import FileLock, Timeout
+from safetensors import SafetensorError
 from torch import Tensor
 
 from dgw_interp.checkpoint.record import Record
-from dgw_interp.checkpoint.store import read_checkpoint, read_record, state_path, write_checkpoint
+from dgw_interp.checkpoint.store import (
+    KEY,
+    read_checkpoint,
+    read_record,
+    state_path,
+    write_checkpoint,
+)
 from dgw_interp.errors import DGWError
 
 _KEPT = "kept/"
+_REPLACES = "replaces"
+"""The hash of the checkpoint that `--force` gave up, while that is still there."""
 _SCHEDULE = ("steps", "decay_every", "eval_every", "swap_start")
 _log = logging.getLogger("dgw_interp")
 
@@ -46,46 +57,106 @@ def sole_writer(out: Path) -> Iterator[None]:
                 lock.unlink()
 
 
-def save(
-    out: Path, record: Record, state: Mapping[str, Tensor], kept: Mapping[str, Tensor]
-) -> None:
+@dataclass
+class Progress:
+    """How far a run has come, with all that it needs to go on."""
+
+    record: Record
+    state: dict[str, Tensor] = field(default_factory=dict)
+    kept: dict[str, Tensor] = field(default_factory=dict)
+    """The weights of the selected step."""
+    replaces: Tensor | None = None
+
+
+def digest(file: Path) -> Tensor | None:
+    """The hash of a file, if it exists."""
+    if not file.exists():
+        return None
+    with file.open("rb") as opened:
+        return torch.tensor(list(file_digest(opened, "sha256").digest()), dtype=torch.uint8)
+
+
+def save(out: Path, progress: Progress) -> None:
     """Write both files. The state goes first and holds the kept weights too, so it suffices."""
-    both = {**state, **{_KEPT + name: tensor for name, tensor in kept.items()}}
-    write_checkpoint(state_path(out), record, both)
-    if kept:
-        write_checkpoint(out, record, kept)
+    tensors = progress.state | {_KEPT + name: tensor for name, tensor in progress.kept.items()}
+    if progress.replaces is not None:
+        tensors[_REPLACES] = progress.replaces
+    write_checkpoint(state_path(out), progress.record, tensors)
+    if progress.kept:
+        write_checkpoint(out, progress.record, progress.kept)
+        progress.replaces = None
 
 
-def find_state(out: Path, wanted: Record) -> tuple[Record, dict[str, Tensor], dict[str, Tensor]]:
-    """The record, trainer state and kept weights to go on from: `wanted` and none, if new."""
+def is_saved(out: Path, record: Record) -> bool:
+    """Whether the checkpoint at `out` is that of `record` already."""
+    with suppress(DGWError):
+        return read_record(out) == record
+    return False
+
+
+def find_state(out: Path, wanted: Record) -> Progress:
+    """What to go on from: `wanted` with no tensors, if the run is new."""
     if state_path(out).exists():
         saved, tensors = read_checkpoint(state_path(out))
         record = _continued(saved, wanted, out)
-        _log.info("Resuming from step %d.", record.trained_steps)
         kept = {n.removeprefix(_KEPT): t for n, t in tensors.items() if n.startswith(_KEPT)}
-        return record, tensors, kept
+        state = {n: t for n, t in tensors.items() if n != _REPLACES and not n.startswith(_KEPT)}
+        there = digest(out) if _REPLACES in tensors or not kept else None
+        # Format 1 marked nothing, but only a forced run has a checkpoint before it keeps weights.
+        forced = there is not None and (
+            there.equal(tensors[_REPLACES]) if _REPLACES in tensors else saved.format_version == 1
+        )
+        if not forced and holds_other_work(out, record):
+            raise DGWError(
+                f"Cannot resume {out}: it is not the checkpoint of the run saved in "
+                f"{state_path(out).name}, and was kept. Move one of the two files, or replace "
+                "both with --force in place of --resume."
+            )
+        _log.info("Resuming from step %d.", record.trained_steps)
+        return Progress(record, state, kept, there if forced else None)
     if out.exists():
         saved = read_record(out)
         if _continued(saved, wanted, out).finished:
             _log.info("%s already holds all %d steps.", out, saved.trained_steps)
-            return saved, {}, {}
+            return Progress(saved)
         if saved.finished:
             raise DGWError(
                 f"{out} is a finished run, and it cannot be lengthened without "
                 f"{state_path(out).name}. Choose another --out, or replace it with --force."
             )
     _log.info("Found no state to resume beside %s; starting afresh.", out)
-    return wanted, {}, {}
+    return Progress(wanted, replaces=digest(out))
+
+
+def holds_other_work(out: Path, run: Record) -> bool:
+    """Whether `out` holds anything that finishing `run` would not write again."""
+    if not out.exists():
+        return False
+    try:
+        there = read_record(out)
+    except DGWError as error:
+        # The remains of one of our checkpoints are worth nothing, unlike a file of another kind.
+        with out.open("rb") as file:
+            start = file.read(64)
+        ours = len(start) < 64 or KEY.encode() in start
+        return not ours or (len(start) == 64 and not isinstance(error.__cause__, SafetensorError))
+    return bool(
+        there.fingerprint != run.fingerprint
+        or run.config.changes_from(there.config).keys() - {"steps"}
+        or there.trained_steps > run.config.steps
+        or any(a != b for a, b in zip(there.history, run.history, strict=False))
+    )
 
 
 def _continued(saved: Record, wanted: Record, out: Path) -> Record:
     """`saved` with the wanted length, if it is otherwise the same run."""
     steps = wanted.config.steps
     longer = steps != saved.config.steps and steps >= saved.trained_steps
+    schedule = {*_SCHEDULE, *saved.config.rescaled(saved.config.to_dict(), steps)} if longer else ()
     changes = [
         f"{key} was {old} and is now {new}"
         for key, (old, new) in wanted.config.changes_from(saved.config).items()
-        if not (longer and key in _SCHEDULE)
+        if key not in schedule
     ]
     if saved.fingerprint != wanted.fingerprint:
         changes.insert(0, f"the data was {saved.data.name} with another fingerprint")
@@ -104,4 +175,6 @@ def _continued(saved: Record, wanted: Record, out: Path) -> Record:
         class_names=wanted.class_names,
         bias_names=wanted.bias_names,
         aligned_bias=wanted.aligned_bias,
+        attributes=wanted.attributes,
+        headline=wanted.headline,
     )

@@ -1,73 +1,166 @@
-"""A method with its optimiser and batches: everything that one step changes."""
+"""A method with its stages, optimiser and batches: everything that one step changes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
 from dgw_interp.config.base import Config
 from dgw_interp.data.split import Split
-from dgw_interp.methods.base import Task
-from dgw_interp.methods.registry import build_method
-from dgw_interp.training.batches import Batches, seed_torch
+from dgw_interp.errors import DGWError
+from dgw_interp.methods.base import Method, Task, hook
+from dgw_interp.methods.registry import build_method, require_bias_labels, type_of
+from dgw_interp.methods.stages import Terms
+from dgw_interp.training import optimisers
+from dgw_interp.training.batches import Batches, evaluating, seed_step, seed_torch
+from dgw_interp.training.stages import Inputs, Span, StageWork, laid_out
 
 
 class Trainer:
-    """Takes training steps. It neither evaluates nor saves."""
+    """Takes training steps. It neither evaluates nor saves.
 
-    def __init__(self, config: Config, train: Split, device: torch.device) -> None:
-        self.config = config
-        self.batches = Batches(train, config, device)
+    It builds the config's method, unless given a `method` that is already built.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        train: Split,
+        device: torch.device,
+        validation: Split | None = None,
+        method: Method | None = None,
+    ) -> None:
+        self.config, self.device = config, device
+        if config.batch_size > len(train):
+            raise DGWError(
+                f"batch_size={config.batch_size} is more than the {len(train)} training images. "
+                f"Use --set batch_size={len(train)} or less."
+            )
+        given = {"train": train} | ({} if validation is None else {"validation": validation})
+        require_bias_labels(type_of(config) if method is None else type(method), config, given)
         seed_torch(config.seed, device)
         height, width = train.images.shape[2:]
         task = Task(classes=len(train.class_names), image_size=(height, width))
-        self.method = build_method(config, task)
-        self.method.prepare(train)
-        self.method.to(device).train()
-        self.optimiser = torch.optim.Adam(
-            self.method.parameter_groups(),
-            lr=config.lr,
-            weight_decay=config.weight_decay,
-            fused=device.type == "cpu" or None,
-        )
-        self._rates = [group["lr"] for group in self.optimiser.param_groups]
-        self._parameters = dict(self.method.named_parameters())
+        self.method = method = build_method(config, task) if method is None else method
+        method.prepare(train)
+        method.to(device).train()
+        allowed = {"train", *method.training_splits}
+        self.inputs = Inputs(method, {n: s for n, s in given.items() if n in allowed}, device)
+        self._parameters = dict(self._changing(method.named_parameters()))
+        self._frozen: list[Tensor] = []
+        self._factor = 1.0
+        stages = hook(method, "make_stages")(self.inputs.declared("train"))
+        self.spans = laid_out(stages, config.steps, config.label)
+        self._enter(self.spans[0])
 
-    def step(self, step: int) -> dict[str, Tensor]:
+    def _changing(self, named: Iterable[tuple[str, Tensor]]) -> Iterator[tuple[str, Tensor]]:
+        """Leave out a frozen backbone, which the checkpoint only names."""
+        frozen = self.method.backbone_identity() is not None
+        return (item for item in named if not (frozen and item[0].startswith("preprocess.")))
+
+    def span_of(self, step: int) -> Span:
+        """The stage that `step` lies in."""
+        return next((span for span in self.spans if step <= span.last), self.spans[-1])
+
+    def _enter(self, span: Span) -> None:
+        method, stage = self.method, span.stage
+        self.span, self._loaded = span, False
+        self._optimiser: Optimizer | None = None
+        for parameter in self._frozen:
+            parameter.requires_grad_(True)
+        self._frozen = []
+        if span.number:
+            method.train()
+        if stage.parts is not None:
+            trained = {parameter for part in stage.parts for parameter in part.parameters()}
+            others = (p for p in self._parameters.values() if p not in trained)
+            self._frozen = [p.requires_grad_(False) for p in others if p.requires_grad]
+            method.eval().training = True
+            for part in stage.parts:
+                part.train()
+        if stage.fit is None:
+            make_sampler = hook(method, "make_sampler")
+            self.batches = Batches(
+                self.inputs.split(stage.split),
+                self.config,
+                self.device,
+                inputs=self.inputs.stored(stage.split),
+                sampler=stage.sampler or make_sampler(self.inputs.declared(stage.split)),
+                stage=span.number,
+                before=span.before,
+            )
+
+    @property
+    def optimiser(self) -> Optimizer:
+        """The current stage's. It is made on first use, which a closed-form fit never comes to."""
+        if self._optimiser is None:
+            groups = self.method.parameter_groups()
+            if self._frozen or self.method.backbone_identity():
+                trained = set(self._parameters.values()) - set(self._frozen)
+                groups = [g | {"params": [p for p in g["params"] if p in trained]} for g in groups]
+                groups = [group for group in groups if group["params"]]
+            make = self.span.stage.optimiser or hook(self.method, "make_optimiser")
+            self._optimiser = make(groups)
+            self._initial = [dict(group) for group in self._optimiser.param_groups]
+        return self._optimiser
+
+    def step(self, step: int) -> Terms:
         """Take `step`, counted from 1, and return its loss terms without waiting for the device."""
-        factor = self.config.rate_factor(step)
-        for group, rate in zip(self.optimiser.param_groups, self._rates, strict=True):
-            group["lr"] = rate * factor
-        terms = self.method.step(self.batches.at(step), self._descend)
+        if (span := self.span_of(step)) is not self.span:
+            self._enter(span)
+        stage = span.stage
+        self._factor = (stage.rate_factor or self.config.rate_factor)(step - span.before)
+        if stage.load and not self._loaded:
+            self._loaded = True
+            self._work(stage.load, step, purpose=2)
+        if stage.fit:
+            terms = self._work(stage.fit, step, purpose=1)
+        else:
+            terms = (stage.step or self.method.step)(self.batches.at(step), self._descend)
+        if stage.end and step == span.last:
+            self._work(stage.end, step, purpose=3)
         return {name: term.detach() for name, term in terms.items()}
 
+    def _work(self, function: Callable[[StageWork], Any], step: int, purpose: int) -> Any:
+        rng = seed_step([self.config.seed, purpose, step], self.device)
+        work = StageWork(self.inputs, step - self.span.before, rng, self.device, self._descend)
+        with evaluating(self.method):
+            return function(work)
+
     def _descend(self, loss: Tensor, only: Iterable[Tensor] | None = None) -> None:
+        optimiser = self.optimiser
+        for group, initial in zip(optimiser.param_groups, self._initial, strict=True):
+            group["lr"] = initial["lr"] * self._factor
         for parameter in self._parameters.values():
             parameter.grad = None
         loss.backward(inputs=None if only is None else list(only))
-        self.optimiser.step()
+        optimiser.step()
 
     def _own_tensors(self) -> Iterator[tuple[str, Tensor]]:
         yield from self._parameters.items()
-        yield from self.method.named_buffers()
+        yield from self._changing(self.method.named_buffers())
 
     def state(self) -> dict[str, Tensor]:
         """Every tensor that later steps depend on."""
         state = {f"method/{name}": tensor for name, tensor in self._own_tensors()}
-        for name, parameter in self._parameters.items():
-            for key, tensor in self.optimiser.state.get(parameter, {}).items():
-                state[f"adam/{key}/{name}"] = tensor
+        if self._optimiser is not None:
+            state |= optimisers.saved(self._optimiser, self._parameters, self._initial)
         return state
 
     @torch.no_grad()
-    def load_state(self, state: Mapping[str, Tensor]) -> None:
-        """Put back what `state` returned."""
+    def load_state(self, state: Mapping[str, Tensor], step: int = 1) -> None:
+        """Put back what `state` returned after `step`."""
         for name, tensor in self._own_tensors():
-            tensor.copy_(state[f"method/{name}"])
-        for name, parameter in self._parameters.items():
-            if f"adam/step/{name}" in state:
-                # Fused Adam walks raw memory, so moments must be laid out as their parameter is.
-                self.optimiser.state[parameter] = {
-                    key: torch.empty_like(parameter).copy_(state[f"adam/{key}/{name}"])
-                    for key in ("exp_avg", "exp_avg_sq")
-                } | {"step": state[f"adam/step/{name}"]}
+            saved = state.get(f"method/{name}")
+            if saved is None or saved.shape != tensor.shape:
+                raise DGWError(
+                    f"Cannot resume: the saved state does not fit {name} of {self.config.label}. "
+                    "Use the plug-in that the run began with, or start again with --force. "
+                    "A method must register every buffer, at its final size, before training."
+                )
+            tensor.copy_(saved)
+        self._enter(self.span_of(step + 1))
+        if self.span.before < step and optimisers.holds_state(state):
+            optimisers.restore(self.optimiser, self._parameters, state)

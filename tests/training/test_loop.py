@@ -52,7 +52,7 @@ def test_selection_looks_at_validation_data_alone():
         return {"step": step, "validation": validation, "test": {"accuracy": test}}
 
     history = [entry(1, 1.0, 0.1, 0.9), entry(2, 0.8, 0.6, 0.1), entry(3, 0.5, 0.7, 0.5)]
-    for rule, step in {"validation": 2, "oracle": 1, "last": 3}.items():
+    for rule, step in {"aligned-conflicting": 2, "oracle": 1, "last": 3}.items():
         assert max(history, key=lambda each: merit(each, rule))["step"] == step
 
 

@@ -1,0 +1,60 @@
+"""Which data and bias labels went into a model, so that unlike ones are not compared unawares."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from dgw_interp.config.base import Config
+from dgw_interp.config.selection import rule_named
+from dgw_interp.methods.registry import type_of
+
+_Splits = tuple[Literal["train", "validation"], ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """What training and the choice of step looked at."""
+
+    training_splits: _Splits
+    """The splits that weights were fitted to."""
+    training_bias_labels: _Splits | None
+    """Those whose bias labels were read. None for a plug-in that does not say."""
+    selection_split: Literal["validation", "test"] | None
+    selection_bias_labels: bool
+
+    @property
+    def words(self) -> str:
+        """Where bias labels were used, for a table's cell."""
+        fitted = self.training_bias_labels
+        training = {None: "not declared for training", (): "", ("train",): "training"}
+        parts = [
+            training.get(fitted, f"training ({' and '.join(fitted or ())} split)"),
+            "selection" if self.selection_bias_labels else "",
+        ]
+        return (" and " if fitted else "; ").join(filter(None, parts)) or "none"
+
+    @property
+    def sentence(self) -> str:
+        """The same, for a reader of one checkpoint."""
+        splits = {"train": "the training split's", "validation": "the validation split's"}
+        splits["test"] = "the test split's"
+        training = " and ".join(splits[name] for name in self.training_bias_labels or ()) or "none"
+        if self.training_bias_labels is None:
+            training = "not declared by the plug-in"
+        split = self.selection_split if self.selection_bias_labels else None
+        said = f"in training, {training}; in selection, {splits[split] if split else 'none'}."
+        if "validation" in self.training_splits:
+            said += " Weights were fitted to validation images, so their scores are not held out."
+        return said
+
+
+def usage_of(config: Config, rule: str, *, labelled: bool = True) -> Usage:
+    """What a run of `config` uses under a selection rule, on data with or without bias labels."""
+    kind, chosen = type_of(config), rule_named(rule)
+    # Any method can read `batch.bias`, so a plug-in's silence promises nothing.
+    declared = kind.__module__.startswith("dgw_interp.") or "bias_label_splits" in vars(kind)
+    return Usage(
+        training_splits=kind.training_splits,
+        training_bias_labels=kind.bias_label_splits or (() if declared or not labelled else None),
+        selection_split=chosen.split,
+        selection_bias_labels=chosen.bias_labels,
+    )
