@@ -10,8 +10,10 @@ def test_demo(cli, monkeypatch):
     full = audit.audit
     quick = {"analyses": ("eval", "masks"), "limit": 300}
     monkeypatch.setattr(audit, "audit", lambda *arguments: full(*arguments, **quick))
-    reply = cli("demo", "--steps", 10, "--out", "here", "--json").json
-    vanilla, _, pretrained = reply["results"]
+    reply = cli("demo", "--steps", 150, "--out", "here", "--json").json
+    vanilla, trained, pretrained = reply["results"]
+    assert min(vanilla["aligned_accuracy"], trained["aligned_accuracy"]) > 0.7
+    assert vanilla["verdict"] == "shortcut"
     assert vanilla["conflicting_accuracy"] < 0.5 < 0.9 < pretrained["conflicting_accuracy"]
     assert all(Path(file).is_file() for file in reply["files"])
     assert "ships with the package" in Path("here/audit.html").read_text(encoding="utf-8")

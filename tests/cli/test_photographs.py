@@ -4,7 +4,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
+from sklearn.cluster import KMeans
+from sklearn.metrics import v_measure_score
+from torch.nn.functional import cross_entropy
+from torchmetrics.functional.classification import multiclass_calibration_error
+
+import dgw_interp as dgw
+from dgw_interp.data import load_dataset
 
 
 def write(folder, name, side, rng):
@@ -44,6 +52,16 @@ def test_the_whole_path(cli, make):
         return cli(*command, "--ckpt", "m", "--limit", 8, "--json").json["results"][0]
 
     assert analyse("masks", "--by", "slot", "--checks", "use")["grid"] == [14, 14]
-    assert 0 <= analyse("embed", "--branch", "intrinsic")["v_score"] <= 1
-    assert 0 <= analyse("calibration")["ece"] <= 1
+    model = dgw.load("m")
+    test = load_dataset(model.record.data).test.sample(8)
+    pixels, labels = torch.tensor(np.array(test.images)) / 255, torch.tensor(test.labels)
+    with torch.no_grad():
+        logits, features = model.logits(pixels), model.features(pixels)["intrinsic"]
+    clusters = KMeans(2, n_init=10, random_state=0).fit_predict(features)
+    v_score = analyse("embed", "--branch", "intrinsic")["v_score"]
+    assert v_score == pytest.approx(v_measure_score(labels, clusters))
+    found = analyse("calibration")
+    ece = multiclass_calibration_error(logits.softmax(dim=1), labels, 2, n_bins=15)
+    assert found["ece"] == pytest.approx(float(ece), abs=1e-4)
+    assert found["nll"] == pytest.approx(float(cross_entropy(logits, labels)), abs=1e-4)
     assert np.diag(analyse("cka", "--layers", "*")["matrix"]) == pytest.approx(1, abs=1e-4)
