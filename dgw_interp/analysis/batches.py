@@ -10,9 +10,11 @@ from torch import Tensor
 from torch.utils import data as torch_data
 
 from dgw_interp.data import Dataset, Split
-from dgw_interp.errors import DGWError
+from dgw_interp.data.formats.samples import array_of, dimensions, image_of, is_columns
+from dgw_interp.errors import DGWError, warn
 from dgw_interp.subject.base import Subject
 from dgw_interp.subject.compatibility import check_size, fit
+from dgw_interp.subject.preprocessing import Preprocessing
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,17 @@ def batches_for(subjects: Sequence[Subject], data: Any) -> Batches:
 
 
 def _check(subject: Subject, batch: Tensor) -> None:
+    outside = batch.min() < -0.01 or batch.max() > 1.01
+    own = getattr(subject, "preprocess", None)
+    if outside and isinstance(own, Preprocessing) and own.normalises:
+        warn(
+            f"The data has values from {batch.min():.3g} to {batch.max():.3g}, so it seems to be "
+            f"normalised, and {subject.name} normalises it again. Pass images in [0, 1], or use "
+            "wrap(module, mean=0, std=1) to hand them on as they are."
+        )
     if subject.record is None:
         return
-    if batch.ndim != 4 or batch.shape[1] != 3 or batch.min() < -0.01 or batch.max() > 1.01:
+    if batch.ndim != 4 or batch.shape[1] != 3 or outside:
         raise DGWError(
             f"{subject.name} takes RGB images in [0, 1], channels first, but the data has shape "
             f"{tuple(batch.shape[1:])} and values from {batch.min():.3g} to {batch.max():.3g}. "
@@ -64,8 +74,8 @@ def _check(subject: Subject, batch: Tensor) -> None:
 def _unlabelled(data: Any) -> Batches:
     if isinstance(data, Tensor | np.ndarray) and data.ndim:
         return Batches("data", len(data), data.__getitem__)
-    if isinstance(data, tuple | Mapping) and data:
-        return _unlabelled(_input_of(data))
+    if (isinstance(data, tuple | Mapping) and data) or is_columns(data):
+        return _unlabelled(image_of(data))
     if isinstance(data, torch_data.DataLoader):
         if data.batch_sampler is None or isinstance(data.dataset, torch_data.IterableDataset):
             return _unlabelled(_joined(data))
@@ -74,7 +84,7 @@ def _unlabelled(data: Any) -> Batches:
         return _unlabelled(torch_data.DataLoader(data, 256, collate_fn=_stack))
     if isinstance(data, Iterable | torch_data.Dataset) and not isinstance(data, str | bytes):
         items: Any = data if hasattr(data, "__getitem__") else list(data)  # type: ignore[arg-type]
-        if isinstance(items, list) and items and np.ndim(_input_of(items[0])) == 4:
+        if isinstance(items, list) and items and dimensions(image_of(items[0])) == 4:
             return _unlabelled(_joined(items))
         return Batches("data", len(items), lambda rows: _stack([items[int(i)] for i in rows]))
     raise DGWError(
@@ -91,22 +101,14 @@ def _from_loader(loader: torch_data.DataLoader) -> Batches:
     keys = sorted(key for batch in sampler for key in batch)
 
     def fetch(rows: np.ndarray) -> Any:
-        return _input_of(loader.collate_fn([loader.dataset[keys[i]] for i in rows]))
+        return image_of(loader.collate_fn([loader.dataset[keys[i]] for i in rows]))
 
     return Batches("data", len(keys), fetch)
 
 
-def _input_of(item: Any) -> Any:
-    """The image of an (image, label, ...) tuple, or of a dictionary."""
-    if isinstance(item, Mapping):
-        names = ("image", "images", "pixel_values", "input", "inputs", "x")
-        return next((item[name] for name in names if name in item), next(iter(item.values())))
-    return item[0] if isinstance(item, tuple | list) else item
-
-
 def _stack(items: Sequence[Any]) -> Tensor:
-    inputs = [_input_of(item) for item in items]
-    inputs = [np.array(one.convert("RGB")) if hasattr(one, "convert") else one for one in inputs]
+    inputs = [image_of(item) for item in items]
+    inputs = [array_of(one).copy() if hasattr(one, "convert") else one for one in inputs]
     try:
         return torch.stack([torch.as_tensor(one) for one in inputs])
     except (RuntimeError, TypeError, ValueError) as error:
@@ -114,5 +116,5 @@ def _stack(items: Sequence[Any]) -> Tensor:
 
 
 def _joined(batches: Iterable[Any]) -> Tensor:
-    parts = [torch.as_tensor(_input_of(batch)) for batch in batches]
+    parts = [torch.as_tensor(image_of(batch)) for batch in batches]
     return torch.cat(parts) if parts else torch.empty(0)

@@ -1,5 +1,6 @@
 """From what a caller passes to a subject and a split that suits it."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from dgw_interp.data import Dataset, Split, as_split
 from dgw_interp.errors import DGWError, warn
 from dgw_interp.subject.base import Subject
+from dgw_interp.subject.classes import positions
 from dgw_interp.subject.compatibility import fit, renumbered
 
 
@@ -24,10 +26,24 @@ def split_for(
     if isinstance(data, Split):
         incomplete = data.bias is not None and not data.aligned_bias
         return fitted(as_split(data) if incomplete else data)
-    split = as_split(data)
+    split = _by_position(subject, as_split(data))
     if needs_logits or (subject.class_names and not subject.names_found):
         split = _numbered_as_logits(subject, split)
     return fitted(split)
+
+
+def _by_position(subject: Subject, split: Split) -> Split:
+    """A torch data set's labels are positions. Its names count only if the model knows some."""
+    known, given = subject.class_names or (), split.class_names
+    if len(known) != len(given) or subject.names_found or all(map(str.isdecimal, given)):
+        return split
+    if any(place is not None for place in positions(given, known)):
+        return split
+    warn(
+        f"{subject.name} knows none of the data's class names, so they are matched by position: "
+        f"{given[0]!r} with {known[0]!r}, and so on. Use the same names to be sure."
+    )
+    return replace(split, class_names=known)
 
 
 def _numbered_as_logits(subject: Subject, split: Split) -> Split:
@@ -41,15 +57,15 @@ def _numbered_as_logits(subject: Subject, split: Split) -> Split:
             return split  # Even where they are sorted as text, as ImageFolder does: 0, 1, 10, 2.
         names = tuple(map(str, range(width)))
     elif set(split.class_names) <= set(names):
-        positions = [names.index(name) for name in split.class_names]
-        counted = list(range(len(positions)))
-        if positions != counted and split.class_names == tuple(map(str, counted)):
+        places = [names.index(name) for name in split.class_names]
+        counted = list(range(len(places)))
+        if places != counted and split.class_names == tuple(map(str, counted)):
             warn(
                 f"The classes of {subject.name} are numbers out of order ({', '.join(names[:4])}, "
                 "...), and these labels are read as their names. If they are positions, as "
                 "ImageFolder's are, pass as_split(data, class_names=model.class_names)."
             )
-        return renumbered(split, names, positions)
+        return renumbered(split, names, places)
     numbers = [int(name) for name in split.class_names]
     return renumbered(split, names, numbers) if max(numbers) < len(names) else split
 

@@ -53,10 +53,12 @@ class Preprocessing:
     def __call__(self, images: Tensor) -> Tensor:
         if self.size and images.shape[-2:] != self.size:
             shrinks = self.size[0] < images.shape[-2] or self.size[1] < images.shape[-1]
+            given = images.detach()
             images = functional.interpolate(
                 images, self.size, mode=self.interpolation, antialias=shrinks
             )
-            images = images.clamp(0, 1) if self.interpolation == "bicubic" else images
+            if self.interpolation == "bicubic":  # It overshoots at edges.
+                images = images.clamp(given.min().clamp(max=0), given.max().clamp(min=1))
         if self.bgr:
             images = images.flip(1)
         if self.grey and images.shape[1] == 3:

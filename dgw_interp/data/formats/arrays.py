@@ -5,24 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from dgw_interp.config.data import MAX_IMAGE_SIZE
 from dgw_interp.data import labelling
+from dgw_interp.data.formats import samples
+from dgw_interp.data.formats.samples import array_of
 from dgw_interp.data.io import cache, limits
-from dgw_interp.data.io.images import to_rgb
 from dgw_interp.data.split import UNLABELLED, Images, Labels, Split
 from dgw_interp.errors import DGWError, warn
-
-_KEYS = (("image", "img", "pixel_values", "x"), ("label", "labels", "y"), ("bias", "place", "a"))
-
-
-def _array(values: Any) -> np.ndarray:
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        values = values.float() if values.is_floating_point() else values
-        return values.numpy()
-    return np.asarray(to_rgb(values) if isinstance(values, Image.Image) else values)
 
 
 def to_images(values: Any) -> Images:
@@ -30,7 +20,7 @@ def to_images(values: Any) -> Images:
 
     Channels come first if the second axis has 1 or 3 entries, and else last. Floats lie in [0, 1].
     """
-    images = _array(values)
+    images = array_of(values)
     shape = images.shape
     if images.ndim == 3:
         images = images[:, None]
@@ -71,10 +61,15 @@ def _labels(
     values: Any, names: Sequence[str] | None, count: int, what: str
 ) -> tuple[Labels, tuple[str, ...]]:
     """Labels as positions in their names. Whole numbers keep their values."""
-    array = _array(values)
+    array = array_of(values)
+    rows = array.ndim == 2 and array.shape[1] > 1 and array.dtype.kind in "biuf"
+    if rows and np.isin(array, (0, 1)).all() and (array.sum(axis=1) == 1).all():
+        names = tuple(map(str, range(array.shape[1]))) if names is None else names
+        array = array.argmax(axis=1)
     if array.shape not in ((count,), (count, 1)):
         raise DGWError(
-            f"There are {count} images, but {what} of shape {array.shape}. Pass one each."
+            f"There are {count} images, but {what} of shape {array.shape}. Pass one each: "
+            "a number, a word or a one-hot row."
         )
     array = array.reshape(count)
     known = None if names is None else tuple(map(str, names))
@@ -99,23 +94,21 @@ def _labels(
     return numbers, known
 
 
-def _columns(item: Any) -> list[Any]:
-    """The image, label and bias label of a sample or batch, as far as it has them."""
-    if isinstance(item, Mapping):
-        found = [next((item[key] for key in keys if key in item), None) for keys in _KEYS]
-        if found[0] is None:
-            raise DGWError(f"A sample has the keys {list(item)[:8]}. Call its image 'image'.")
-        return found
-    return [*item[:3], None, None][:3] if isinstance(item, tuple | list) else [item, None, None]
-
-
 def _batches(data: Any) -> Iterator[list[Any]]:
-    """Batches of [images, labels, bias labels] from a data set, a loader or a list."""
+    """Batches of [images, labels, third items] from a data set, a loader or a list."""
     by_index = hasattr(data, "__len__") and not hasattr(data, "__iter__")
-    for item in (data[index] for index in range(len(data))) if by_index else data:
-        columns = [None if value is None else _array(value) for value in _columns(item)]
-        single = columns[0].ndim < 4  # type: ignore[union-attr]
-        yield [value[None] if single and value is not None else value for value in columns]
+    loader = getattr(data, "batch_sampler", None) is not None
+    for at, item in enumerate((data[index] for index in range(len(data))) if by_index else data):
+        if loader and isinstance(item, list) and isinstance(item[0], tuple | Mapping):
+            yield from _batches(item)  # The loader does not collate.
+            continue
+        found = samples.columns_of(item, tell=at == 0)
+        columns: list[Any] = [None if value is None else array_of(value) for value in found]
+        if columns[0].ndim < 4 - loader:
+            columns = [None if value is None else value[None] for value in columns]
+        if columns[2] is not None and columns[2].ndim > 2:
+            columns[2] = None  # A mask, or another view of the image.
+        yield columns
 
 
 def _gather(data: Any) -> list[Any]:
@@ -123,9 +116,10 @@ def _gather(data: Any) -> list[Any]:
     if hasattr(data, "__array__"):
         return [data, None, None]
     if isinstance(data, Mapping):
-        return _columns(data)
-    if isinstance(data, tuple) and len(data) in (2, 3) and _array(data[1]).ndim == 1:
-        return [_gather(data[0])[0], *_columns(data)[1:]]
+        images, *labels = samples.columns_of(data, tell=True)
+        return [_gather(images)[0], *labels]
+    if samples.is_columns(data):
+        return [_gather(data[0])[0], *data[1:], None][:3]
     if isinstance(data, str | bytes) or not (
         isinstance(data, Iterable) or hasattr(data, "__len__")
     ):
@@ -169,7 +163,11 @@ def to_split(
         found = _gather(data)
         base = Split(images=found[0], labels=found[1], class_names=())
         if class_names is None and labels is None:
-            class_names = getattr(data, "classes", None)
+            class_names = samples.class_names_of(data)
+        if bias is None and found[2] is not None:
+            found[2] = samples.bias_in(
+                array_of(found[2]), array_of([0] if found[1] is None else found[1]), data
+            )
     # A cached array is kept as it is, since it knows its own digest.
     images = found[0] if hasattr(found[0], "sha256") else to_images(found[0])
     labels, bias = (found[1] if labels is None else labels), (found[2] if bias is None else bias)
