@@ -1,6 +1,7 @@
 """DGW (Hong et al. 2024): LFA with a global workspace before each head."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,33 @@ from torch import Tensor, nn
 
 from dgw_interp.config.disentangled import DGWConfig
 from dgw_interp.devices import send
+from dgw_interp.errors import warn
 from dgw_interp.methods.base import Images, Task
 from dgw_interp.methods.lfa import LFA, Views
 from dgw_interp.nn.losses import entropy
-from dgw_interp.nn.workspace import Workspace
+from dgw_interp.nn.workspace import Broadcast, SlotAttention, Workspace
+
+
+def _is_plain(workspace: nn.Module) -> bool:
+    """Whether this is what the kernel computes. It would ignore a subclass's `forward`."""
+    return (
+        type(workspace) is Workspace
+        and type(workspace.slots) is SlotAttention
+        and type(workspace.broadcast) is Broadcast
+    )
+
+
+@cache
+def _kernel() -> Callable[..., tuple[Tensor, Tensor]] | None:
+    try:
+        from dgw_interp.nn.tuned.function import tuned_forward  # Numba is slow to import.
+    except RuntimeError as error:
+        warn(
+            f"DGW's CPU kernel cannot be loaded ({error}), so the plain modules train instead, at "
+            "less than half the speed. Set NUMBA_CACHE_DIR to a folder that can be written."
+        )
+        return None
+    return tuned_forward
 
 
 class DGW(LFA):
@@ -54,10 +78,8 @@ class DGW(LFA):
 
     def refine(self, views: Views, branch: str, rng: np.random.Generator) -> tuple[Views, Tensor]:
         config, workspace = self.config, self.workspaces[branch]
-        if config.tuned and views.device.type == "cpu" and views.dtype == torch.float32:
-            from dgw_interp.nn.tuned.function import tuned_forward  # Numba is slow to import.
-
-            assert isinstance(workspace, Workspace)
+        suits = config.tuned and views.device.type == "cpu" and views.dtype == torch.float32
+        if suits and _is_plain(workspace) and (tuned_forward := _kernel()):
             broadcast, spread = tuned_forward(workspace, views.flatten(0, 1), rng)
         else:
             broadcast, mask = workspace(views.flatten(0, 1))

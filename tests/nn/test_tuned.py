@@ -1,14 +1,20 @@
 """The CPU kernel against the plain modules and torch's own gradients."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
+from tiny import tiny_config, tiny_data
 from torch import nn
 
+from dgw_interp.errors import DGWWarning
+from dgw_interp.methods import dgw
 from dgw_interp.nn.losses import entropy
 from dgw_interp.nn.tuned.function import tuned_forward
 from dgw_interp.nn.tuned.lanes import LANES
 from dgw_interp.nn.workspace import HEADS, Workspace
+from dgw_interp.training.trainer import Trainer
 
 
 class SameDropout(nn.Module):
@@ -82,3 +88,32 @@ def test_nan_is_passed_on():
     features[1, 0] = torch.nan
     broadcast, _ = tuned_forward(module, features, np.random.default_rng(0))
     assert broadcast.isnan().any(dim=1).tolist() == [False, True, False]
+
+
+def first_loss(change=lambda workspace: None, **settings):
+    run = Trainer(tiny_config("dgw", **settings), tiny_data().train, torch.device("cpu"))
+    for workspace in run.method.workspaces.values():
+        change(workspace)
+    return run.step(1)["loss"]
+
+
+def test_a_subclass_of_the_workspace_runs_its_own_forward():
+    class Doubled(Workspace):
+        def forward(self, features):
+            broadcast, mask = super().forward(features)
+            return 2 * broadcast, mask
+
+    def change(workspace):
+        workspace.__class__ = Doubled
+
+    assert first_loss(change) == first_loss(change, tuned=False) != first_loss(tuned=False)
+
+
+def test_without_a_writable_cache_the_plain_modules_train(monkeypatch):
+    monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
+    monkeypatch.setattr(dgw, "_kernel", dgw._kernel.__wrapped__)
+    for name in ("function", "kernel"):
+        monkeypatch.delitem(sys.modules, f"dgw_interp.nn.tuned.{name}")
+        monkeypatch.delattr(f"dgw_interp.nn.tuned.{name}")
+    with pytest.warns(DGWWarning, match="no locator.*NUMBA_CACHE_DIR"):
+        assert first_loss() == first_loss(tuned=False)
