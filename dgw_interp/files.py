@@ -5,6 +5,7 @@ import math
 import os
 import re
 import secrets
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -22,7 +23,7 @@ def atomic(path: Path) -> Iterator[Path]:
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
-        scratch.replace(path)
+        _replace(scratch, path)
     except OSError as error:
         raise DGWError(
             f"Cannot write {path}: {error.strerror or error}. Any earlier file there is unchanged. "
@@ -31,6 +32,21 @@ def atomic(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             scratch.unlink()
+
+
+def _replace(scratch: Path, path: Path) -> None:
+    """Windows refuses while another process reads `path`, which is usually brief."""
+    for wait in (0.05, 0.2, 0.75, 2, None):
+        try:
+            scratch.replace(path)
+            return
+        except PermissionError as error:
+            if wait is None:
+                raise DGWError(
+                    f"Cannot replace {path}: it is in use, or protected. The file there is "
+                    "unchanged. Close whatever has it open, or choose another place with --out."
+                ) from error
+            time.sleep(wait)
 
 
 def write(path: Path, content: str | bytes) -> Path:

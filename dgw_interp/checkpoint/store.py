@@ -109,6 +109,9 @@ def read_checkpoint(path: Path) -> tuple[Record, dict[str, Tensor]]:
 
 def restore(record: Record, weights: Mapping[str, Tensor], origin: Path) -> Method:
     """The method that `record` describes, with these weights, in evaluation mode."""
+    if "inception_v3" in (record.config.encoder, getattr(record.config, "bias_encoder", "")):
+        # Format 1 kept its side head, which was never trained.
+        weights = {name: tensor for name, tensor in weights.items() if ".AuxLogits." not in name}
     try:
         with parameter_budget(sum(tensor.numel() for tensor in weights.values()) + _SPARE):
             method = _build(record, origin)

@@ -14,6 +14,7 @@ from torch.nn.functional import cross_entropy, layer_norm
 
 from dgw_interp.config.spatial import SpatialConfig
 from dgw_interp.data.split import Split
+from dgw_interp.devices import memory_format
 from dgw_interp.methods.base import Batch, Images, Method, Task
 from dgw_interp.nn.encoders import output_shape, stem_and_trunk
 from dgw_interp.nn.gate import Gate, gated
@@ -46,7 +47,7 @@ class SpatialDGW(Method):
 
     def _look(self, images: Images, branch: str) -> tuple[Tensor, Tensor]:
         """A branch's feature maps, and the log-odds that each of their cells is read."""
-        images = self.preprocess(images).contiguous(memory_format=torch.channels_last)
+        images = self.preprocess(images).contiguous(memory_format=memory_format(images.device))
         maps = self.parts[branch][0](images)
         scores = self.workspaces[branch](maps)
         return maps, scores * 0 if self.uniform else scores

@@ -29,7 +29,12 @@ class Gate(nn.Module):
     ) -> Float[Tensor, "batch 1 row column"]:
         """The log-odds that each cell attends to the foreground slot, not the background one."""
         if maps.shape[2:] != self.grid:
-            maps = nn.functional.adaptive_avg_pool2d(maps, self.grid)
+            # MPS pools only by whole factors (pytorch/pytorch#96056).
+            uneven = any(
+                side % cells for side, cells in zip(maps.shape[2:], self.grid, strict=True)
+            )
+            source = maps.cpu() if uneven and maps.device.type == "mps" else maps
+            maps = nn.functional.adaptive_avg_pool2d(source, self.grid).to(maps.device)
         tokens = self.encode(maps.permute(0, 2, 3, 1)).flatten(1, 2) + self.position
         # A key's last entry is its offset.
         keys = self.key(self.slots(tokens)) + nn.functional.pad(self.slots.start, (0, 1))

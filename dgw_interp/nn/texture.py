@@ -49,7 +49,13 @@ class NGLCM(nn.Module):
         first = torch.arange(count, dtype=levels.dtype, device=levels.device) * LEVELS**2
         pairs = levels + first.view(-1, 1, 1, 1)
         pairs[..., 1:].add_(levels[..., :-1], alpha=LEVELS)
-        counts = torch.bincount(pairs.flatten(), minlength=count * LEVELS**2)
+        if pairs.device.type == "cpu":
+            counts = torch.bincount(pairs.flatten(), minlength=count * LEVELS**2)
+        else:  # The size of bincount's result depends on its values, so it waits for a GPU.
+            index = pairs.flatten().long()
+            counts = index.new_zeros(count * LEVELS**2).scatter_add_(
+                0, index, torch.ones_like(index)
+            )
         return counts.view(count, -1).to(images.dtype)
 
     def forward(self, images: Float[Tensor, "batch 3 height width"]) -> Float[Tensor, "batch out"]:

@@ -50,6 +50,8 @@ def _from_torchvision(name: str, pretrained: bool) -> nn.Module:
         return nn.Sequential(OrderedDict(**layers, flatten=nn.Flatten()))
     if hasattr(model, "aux_logits"):
         model.aux_logits = False
+    if isinstance(model, torchvision.models.Inception3):
+        model.AuxLogits = None  # Otherwise it still runs in training, and fails below 299 px.
     linear = [path for path, module in model.named_modules() if isinstance(module, nn.Linear)]
     if linear:
         model.set_submodule(linear[-1], nn.Identity())

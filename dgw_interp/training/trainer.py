@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 
 from dgw_interp.config.base import Config
 from dgw_interp.data.split import Split
+from dgw_interp.devices import place
 from dgw_interp.errors import DGWError
 from dgw_interp.methods.base import Method, Task, hook
 from dgw_interp.methods.registry import build_method, require_bias_labels, type_of
@@ -45,7 +46,8 @@ class Trainer:
         task = Task(classes=len(train.class_names), image_size=(height, width))
         self.method = method = build_method(config, task) if method is None else method
         method.prepare(train)
-        method.to(device).train()
+        place(method, device)
+        method.train()
         allowed = {"train", *method.training_splits}
         self.inputs = Inputs(method, {n: s for n, s in given.items() if n in allowed}, device)
         self._parameters = dict(self._changing(method.named_parameters()))

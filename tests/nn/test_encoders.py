@@ -106,3 +106,10 @@ def test_a_pretrained_transformer_reopens_at_its_published_size(monkeypatch, nam
         match_pretrained(reopened, name)
     assert reopened.image_size == trained.image_size
     assert [p.shape for p in reopened.parameters()] == [p.shape for p in trained.parameters()]
+
+
+def test_inception_trains_below_299_pixels_and_every_weight_is_used():
+    with torch.device("meta"), pytest.warns(FutureWarning):
+        encoder = build_encoder("inception_v3", (96, 96)).train()
+        encoder(torch.zeros(2, 3, 96, 96)).sum().backward()
+    assert all(parameter.grad is not None for parameter in encoder.parameters())
