@@ -14,7 +14,7 @@ from dgw_interp.validation import Problem, checked
 PAPER_MLPS = ("mlp-paper", "mlp-leaky")
 PAPER_FAMILIES = ("cmnist", "cifar10c", "bffhq")
 MAX_STEPS = 10**8
-ADDED = ("optimiser", "momentum", "backbone")
+ADDED = ("optimiser", "momentum", "backbone", "precision")
 """Settings that `Config` gained after plug-ins could already have their own of that name."""
 CIFAR_STATISTICS = {"mean": (0.4914, 0.4822, 0.4465), "std": (0.2023, 0.1994, 0.2010)}
 _WANTED: dict[Any, str] = {int: "a whole number", float: "a number", bool: "true or false"}
@@ -90,6 +90,8 @@ class Config:
     crop: int = bounded(0, 0, 256)
     """Padding, in pixels, of the random crop."""
     flip: bool = False
+    precision: Literal["float32", "bf16"] = "float32"
+    """Of a convolutional encoder's training passes."""
     eval_every: int = bounded(500, 1, MAX_STEPS)
     eval_limit: int = bounded(0, 0, 10**9)
     """Images scored from each split during training; 0 scores all."""

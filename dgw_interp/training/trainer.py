@@ -16,6 +16,7 @@ from dgw_interp.methods.registry import build_method, require_bias_labels, type_
 from dgw_interp.methods.stages import Terms
 from dgw_interp.training import optimisers
 from dgw_interp.training.batches import Batches, evaluating, seed_step, seed_torch
+from dgw_interp.training.precision import train_encoders_in_bf16
 from dgw_interp.training.stages import Inputs, Span, StageWork, laid_out
 
 
@@ -48,6 +49,8 @@ class Trainer:
         method.prepare(train)
         place(method, device)
         method.train()
+        if config.shared("precision") == "bf16":
+            train_encoders_in_bf16(method, device)
         allowed = {"train", *method.training_splits}
         self.inputs = Inputs(method, {n: s for n, s in given.items() if n in allowed}, device)
         self._parameters = dict(self._changing(method.named_parameters()))
