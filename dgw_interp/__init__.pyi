@@ -19,6 +19,8 @@ from .analysis.result import Origin as Origin
 from .analysis.result import Result as Result
 from .analysis.swapping import swap as swap
 from .config.base import Config as Config
+from .config.rule import SelectionRule as SelectionRule
+from .config.selection import register_selection_rule as register_selection_rule
 from .data import Dataset as Dataset
 from .data import Split as Split
 from .data import as_split as as_split
@@ -29,7 +31,13 @@ from .errors import DGWWarning as DGWWarning
 from .methods.base import Batch as Batch
 from .methods.base import Method as Method
 from .methods.configure import configure as configure
+from .methods.registry import Variants as Variants
 from .methods.registry import register_method as register_method
+from .methods.samplers import GroupBalanced as GroupBalanced
+from .methods.samplers import Shuffled as Shuffled
+from .methods.samplers import Weighted as Weighted
+from .methods.stages import Stage as Stage
+from .methods.stages import Work as Work
 from .nn.encoders import register_encoder as register_encoder
 from .report.audit import audit as audit
 from .study.metrics.registry import TableMetric as TableMetric

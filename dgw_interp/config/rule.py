@@ -12,7 +12,7 @@ Entry = Mapping[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rule:
+class SelectionRule:
     """A way to rank the evaluations of a run."""
 
     name: str

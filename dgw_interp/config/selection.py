@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from dgw_interp.config.rule import Entry, Rule
+from dgw_interp.config.rule import Entry, SelectionRule
 from dgw_interp.errors import DGWError, unknown
 from dgw_interp.plugins import load_plugins
 
 if TYPE_CHECKING:
     from dgw_interp.data.split import Split
 
-__all__ = ["FORMAT_1_RULES", "Rule", "register_selection_rule", "rule_named", "rule_names"]
-
-FORMAT_1_RULES = {"validation": "aligned-conflicting"}
+PAIRED = "aligned-conflicting"
+"""The rule that pairs each class with one bias value."""
+FORMAT_1_RULES = {"validation": PAIRED}
 """What `selection` meant in checkpoints of format 1, where that has changed since."""
 
 
@@ -38,7 +38,7 @@ _LABELLED: dict[str, Any] = {
     "needs": "conflicting images",
 }
 _BUILT_IN = [
-    Rule(
+    SelectionRule(
         name="group-mean",
         label="validation-selected",
         note="Validation-selected: on test data, at the step with the best mean accuracy over the "
@@ -46,7 +46,7 @@ _BUILT_IN = [
         merit=_scores("group_mean"),
         **_LABELLED,
     ),
-    Rule(
+    SelectionRule(
         name="worst-group",
         label="worst-group-selected",
         note="Worst-group-selected: on test data, at the step whose worst validation group (class "
@@ -54,14 +54,14 @@ _BUILT_IN = [
         merit=_scores("worst_group", "group_mean"),
         **_LABELLED,
     ),
-    Rule(
+    SelectionRule(
         name="worst-class",
         label="worst-class-selected",
         note="Worst-class-selected: on test data, at the step whose worst validation class was "
         "best. It uses no bias labels.",
         merit=lambda entry: (*_scores("worst_class")(entry), entry["validation"]["accuracy"]),
     ),
-    Rule(
+    SelectionRule(
         name="inferred-groups",
         label="inferred-group-selected",
         note="Inferred-group-selected: on test data, at the step with the best mean accuracy over "
@@ -69,29 +69,29 @@ _BUILT_IN = [
         merit=_scores("inferred_group_mean"),
         infers_groups=True,
     ),
-    Rule(
-        name="aligned-conflicting",
+    SelectionRule(
+        name=PAIRED,
         label="aligned-conflicting-selected",
         note="Aligned-conflicting-selected: on test data, at the step with the best mean of "
         "aligned and conflicting validation accuracy.",
         merit=_aligned_and_conflicting,
         **_LABELLED | {"usable": lambda split: split.conflicting.any()},
     ),
-    Rule(
+    SelectionRule(
         name="last",
         label="last step",
         note="Last step: the weights at the end of training.",
         merit=lambda entry: 0.0,
         split=None,
     ),
-    Rule(
+    SelectionRule(
         name="oracle",
         label="oracle-selected",
         note="Oracle-selected: at the step with the best test accuracy.",
         merit=lambda entry: entry["test"]["accuracy"],
         split="test",
     ),
-    Rule(
+    SelectionRule(
         name="oracle-conflicting",
         label="oracle-selected (conflicting)",
         note="Oracle-selected (conflicting): at the step with the best accuracy on conflicting "
@@ -104,7 +104,7 @@ _BUILT_IN = [
 _RULES = {"validation": _BUILT_IN[0]} | {rule.name: rule for rule in _BUILT_IN}
 
 
-def register_selection_rule(rule: Rule) -> None:
+def register_selection_rule(rule: SelectionRule) -> None:
     """Make `--set selection=NAME` keep the step that `rule` ranks highest."""
     if _RULES.get(rule.name) in _BUILT_IN:
         raise DGWError(f"The rule name {rule.name!r} is built in. Register yours under another.")
@@ -117,7 +117,7 @@ def rule_names() -> list[str]:
     return list(_RULES)
 
 
-def rule_named(name: str) -> Rule:
+def rule_named(name: str) -> SelectionRule:
     """The rule of this name. `validation` stands for `group-mean`."""
     if name not in _RULES and name not in rule_names():
         raise DGWError(

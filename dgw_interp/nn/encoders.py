@@ -150,6 +150,12 @@ def build_encoder(name: str, size: tuple[int, int], *, pretrained: bool = False)
             )
         return _ENCODERS[name](size)
 
+    if ":" in name:
+        raise DGWError(
+            f"Unknown encoder {name[:200]!r}: a checkpoint must rebuild it from its name alone. "
+            "Use timm/NAME, --backbone NAME for a frozen model, or --plugin FILE.py."
+        )
+
     from dgw_interp.nn import zoo
 
     encoder = zoo.build(name, size, pretrained=pretrained)

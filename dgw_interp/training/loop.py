@@ -17,7 +17,7 @@ from dgw_interp.checkpoint.record import FORMAT_VERSION, Record
 from dgw_interp.checkpoint.store import refuse_to_overwrite, snapshot, state_path
 from dgw_interp.checkpoint.usage import usage_of
 from dgw_interp.config.base import Config
-from dgw_interp.config.selection import rule_named
+from dgw_interp.config.selection import PAIRED, rule_named
 from dgw_interp.data import Dataset
 from dgw_interp.data.split import Split
 from dgw_interp.devices import pick_device
@@ -118,10 +118,11 @@ class _Run:
         if rule.split:
             smallest = selection.smallest_group(rule, self.splits[rule.split], self.groups)
             record = replace(record, smallest_group=smallest)
+        pairs = record.aligned_bias if rule.name == PAIRED else ()
         for name, split in self.splits.items():
             predictions = selection.predict(method, split, self.device, self.inputs[name])
             groups = self.groups if name == "validation" else None
-            entry[name] = selection.accuracies(predictions, split, groups)
+            entry[name] = selection.accuracies(predictions, split, groups, pairs)
         if len(set(predictions)) == 1 < len(set(split.labels)) and not self.warned:
             self.warned = True
             warn(

@@ -20,6 +20,7 @@ from dgw_interp.checkpoint.store import (
     state_path,
     write_checkpoint,
 )
+from dgw_interp.config.selection import PAIRED
 from dgw_interp.errors import DGWError
 
 _KEPT = "kept/"
@@ -88,9 +89,10 @@ def save(out: Path, progress: Progress) -> None:
 
 
 def is_saved(out: Path, record: Record) -> bool:
-    """Whether the checkpoint at `out` is that of `record` already."""
+    """Whether the checkpoint at `out` is that of the finished run `record` already."""
     with suppress(DGWError):
-        return read_record(out) == record
+        there, keys = read_record(out), ("config", "data", "class_names", "bias_names", "history")
+        return there.finished and all(getattr(there, key) == getattr(record, key) for key in keys)
     return False
 
 
@@ -167,6 +169,7 @@ def _continued(saved: Record, wanted: Record, out: Path) -> Record:
         )
     if longer:
         _log.info("Training to step %d on the schedule that the run began with.", steps)
+    paired = saved.rule == PAIRED  # That rule must go on with the pairs that it began with.
     # The same images may have moved, and the checkpoint should find them where they are now.
     return replace(
         saved,
@@ -174,7 +177,7 @@ def _continued(saved: Record, wanted: Record, out: Path) -> Record:
         data=wanted.data,
         class_names=wanted.class_names,
         bias_names=wanted.bias_names,
-        aligned_bias=wanted.aligned_bias,
+        aligned_bias=(paired and saved.aligned_bias) or wanted.aligned_bias,
         attributes=wanted.attributes,
         headline=wanted.headline,
     )

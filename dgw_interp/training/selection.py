@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from dgw_interp.config.base import ADDED, Config
-from dgw_interp.config.selection import Rule, rule_named
+from dgw_interp.config.rule import SelectionRule
+from dgw_interp.config.selection import rule_named
 from dgw_interp.data import Dataset
 from dgw_interp.data.split import Split
 from dgw_interp.errors import RUN_NOTES, DGWError
@@ -30,10 +31,17 @@ def predict(
 
 
 def accuracies(
-    predictions: np.ndarray, split: Split, inferred: np.ndarray | None = None
+    predictions: np.ndarray,
+    split: Split,
+    inferred: np.ndarray | None = None,
+    pairs: tuple[int, ...] = (),
 ) -> dict[str, float | None]:
-    """Overall and group accuracies, to the six places that the history keeps."""
-    found = group_accuracies(predictions, split.labels, split.bias, split.conflicting)
+    """Overall and group accuracies, to the six places that the history keeps.
+
+    `pairs` gives each class one aligned bias value, in place of the split's own account.
+    """
+    conflicting = split.bias != np.asarray(pairs)[split.labels] if pairs else split.conflicting
+    found = group_accuracies(predictions, split.labels, split.bias, conflicting)
     found["worst_class_accuracy"] = float(group_table(predictions, split.labels, None)[2].min())
     if inferred is not None:
         groups = group_table(predictions, split.labels, inferred)[2]
@@ -42,7 +50,7 @@ def accuracies(
     return {name: None if value is None else round(value, 6) for name, value in found.items()}
 
 
-def smallest_group(rule: Rule, split: Split, inferred: np.ndarray | None) -> int:
+def smallest_group(rule: SelectionRule, split: Split, inferred: np.ndarray | None) -> int:
     """The fewest images behind any of the accuracies that `rule` compares."""
     values = inferred if rule.infers_groups else split.bias if rule.bias_labels else None
     return int(group_table(split.labels, split.labels, values)[1].min())
