@@ -3,7 +3,7 @@
 import weakref
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 import torch
 from torch import Tensor, nn
@@ -23,9 +23,11 @@ class LayerGrams:
     ) -> None:
         self.subject, self.branch = subject, subject.branch(branch)
         root = self.branch.root
-        self._small_maps = SmallMaps(root)
+        self._small_maps: AbstractContextManager[object] = (products := SmallMaps())
         wanted = find_layers(root, self.branch.layers if layers is None else layers)
         found = self._probe(list(dict.fromkeys(wanted + leaf_layers(root))), sample)
+        if not products.matrices:
+            self._small_maps = nullcontext()
         self.largest = max([sample[0].numel(), *(layout.values for layout in found.values())])
         """The values for each image in the largest activation, recorded or not."""
         self._axes = {
@@ -75,7 +77,7 @@ class LayerGrams:
             batch = batch.float()
         # A copy, since a first layer that works in place would change what the next model sees.
         batch = batch.to(self.subject.device, copy=True, memory_format=self._format)
-        with self._small_maps.as_products():
+        with self._small_maps:
             self.branch.run(batch)
 
     def __call__(self, batch: Tensor, blocks: int) -> Grams:

@@ -4,72 +4,71 @@ The last stages of an ImageNet network see such maps at 32 px. Most of each kern
 padding, and torch's CPU convolution takes several times as long as the product.
 """
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from itertools import product
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 _MAX_CELLS = 4
+Pair = tuple[int, int]
 
 
-class SmallMaps:
-    """Keeps each convolution's matrices, so the weights must not change while it is in use."""
+class SmallMaps(TorchFunctionMode):
+    """Inside this context, without gradients, convolutions give the same values sooner.
 
-    def __init__(self, root: nn.Module) -> None:
-        self._forwards = {conv: _Forward(conv) for conv in root.modules() if _is_plain(conv)}
+    It changes no module. It keeps each weight's matrices, so weights must not change meanwhile.
+    """
 
-    @contextmanager
-    def as_products(self) -> Iterator[None]:
-        """Inside this context, without gradients, the modules give the same values sooner."""
-        with ExitStack() as undo:
-            for conv, forward in self._forwards.items():
-                vars(conv)["forward"] = forward
-                undo.callback(vars(conv).pop, "forward")
-            yield
+    def __init__(self) -> None:
+        super().__init__()
+        self.matrices: dict[tuple[Any, ...], Tensor] = {}
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func is torch.conv2d and len(args) == 7 and _suits(*args):
+            return self._product(*args[:5])
+        return func(*args, **(kwargs or {}))
+
+    def _product(
+        self, maps: Tensor, weight: Tensor, bias: Tensor | None, stride: Pair, padding: Pair
+    ) -> Tensor:
+        size = maps.shape[2], maps.shape[3]
+        key = id(weight), size, stride, padding
+        if key not in self.matrices:
+            self.matrices[key] = _matrix(weight, size, stride, padding)
+        matrix = self.matrices[key]
+        out = maps.permute(0, 2, 3, 1).flatten(1) @ matrix.flatten(0, 2).flatten(1).T
+        out = out.view(len(maps), *matrix.shape[:3])
+        out = (out if bias is None else out.add_(bias)).permute(0, 3, 1, 2)
+        return out.contiguous() if maps.is_contiguous() else out
 
 
-def _is_plain(module: nn.Module) -> bool:
+def _suits(
+    maps: Tensor, weight: Tensor, _: object, stride: Any, padding: Any, dilation: Any, groups: int
+) -> bool:
     return (
-        type(module) is nn.Conv2d
-        and "forward" not in vars(module)
-        and isinstance(module.weight, nn.Parameter)
-        and not isinstance(module.padding, str)
-        and (module.groups, module.dilation, module.padding_mode) == (1, (1, 1), "zeros")
-        and min(module.kernel_size) > 1
+        maps.ndim == 4
+        and maps.shape[2:].numel() <= _MAX_CELLS
+        and maps.is_cpu
+        and isinstance(weight, nn.Parameter)
+        and all(isinstance(pair, tuple) and len(pair) == 2 for pair in (stride, padding))
+        and (groups, dilation) == (1, (1, 1))
+        and min(weight.shape[2:]) > 1
     )
 
 
-class _Forward:
-    def __init__(self, conv: nn.Module) -> None:
-        assert isinstance(conv, nn.Conv2d)
-        self.conv = conv
-        self.matrices: dict[tuple[int, int], Tensor] = {}
-
-    def __call__(self, input: Tensor) -> Tensor:
-        conv, size = self.conv, (input.shape[-2], input.shape[-1])
-        if input.ndim != 4 or not input.is_cpu or size[0] * size[1] > _MAX_CELLS:
-            return nn.Conv2d.forward(conv, input)
-        if size not in self.matrices:
-            self.matrices[size] = self._matrix(size)
-        matrix = self.matrices[size]
-        out = input.permute(0, 2, 3, 1).flatten(1) @ matrix.flatten(0, 2).flatten(1).T
-        out = out.view(len(input), *matrix.shape[:3])
-        out = (out if conv.bias is None else out.add_(conv.bias)).permute(0, 3, 1, 2)
-        return out.contiguous() if input.is_contiguous() else out
-
-    def _matrix(self, size: tuple[int, int]) -> Tensor:
-        """Of shape (row, column, channel) of the output, then the same of the input."""
-        conv = self.conv
-        (kernel_y, kernel_x), (stride_y, stride_x) = conv.kernel_size, conv.stride
-        pad_y, pad_x = map(int, conv.padding)
-        rows = (size[0] + 2 * pad_y - kernel_y) // stride_y + 1
-        columns = (size[1] + 2 * pad_x - kernel_x) // stride_x + 1
-        shape = rows, columns, conv.out_channels, *size, conv.in_channels
-        matrix = torch.zeros(shape, dtype=conv.weight.dtype)
-        for row, column, y, x in product(*map(range, (rows, columns, *size))):
-            i, j = y + pad_y - row * stride_y, x + pad_x - column * stride_x
-            if 0 <= i < kernel_y and 0 <= j < kernel_x:
-                matrix[row, column, :, y, x] = conv.weight[:, :, i, j]
-        return matrix
+def _matrix(weight: Tensor, size: Pair, stride: Pair, padding: Pair) -> Tensor:
+    """Of shape (row, column, channel) of the output, then the same of the input."""
+    outputs, inputs, kernel_y, kernel_x = weight.shape
+    rows = (size[0] + 2 * padding[0] - kernel_y) // stride[0] + 1
+    columns = (size[1] + 2 * padding[1] - kernel_x) // stride[1] + 1
+    matrix = torch.zeros((rows, columns, outputs, *size, inputs), dtype=weight.dtype)
+    for row, column, y, x in product(*map(range, (rows, columns, *size))):
+        i, j = y + padding[0] - row * stride[0], x + padding[1] - column * stride[1]
+        if 0 <= i < kernel_y and 0 <= j < kernel_x:
+            matrix[row, column, :, y, x] = weight[:, :, i, j]
+    return matrix

@@ -21,8 +21,10 @@ from dgw_interp.subject.small_maps import SmallMaps
 @torch.no_grad()
 def test_same_values_and_layout_as_torch(size, options, layout):
     conv, maps = nn.Conv2d(4, 6, **options), torch.randn(5, 4, *size).to(memory_format=layout)
-    with SmallMaps(conv).as_products():
+    with SmallMaps() as mode:
         got = conv(maps)
-    assert "forward" not in vars(conv)
+        assert "forward" not in vars(conv)
+    plain = options.keys() <= {"kernel_size", "padding", "stride", "bias"}
+    assert bool(mode.matrices) == (plain and options["padding"] != "same" and size != (3, 3))
     torch.testing.assert_close(got, conv(maps))
     assert got.is_contiguous() or layout == torch.channels_last
