@@ -12,11 +12,10 @@ from torch import Tensor
 
 from dgw_interp.checkpoint.record import Record
 from dgw_interp.checkpoint.store import SAMPLE_WEIGHTS, read_checkpoint, restore
-from dgw_interp.config.disentangled import DGWConfig
 from dgw_interp.devices import pick_device
 from dgw_interp.errors import DGWError
 from dgw_interp.methods.base import Method
-from dgw_interp.methods.lfa import LFA
+from dgw_interp.methods.registry import type_of
 from dgw_interp.subject.base import Branch, Pixels, Subject, as_pixels
 from dgw_interp.subject.preprocessing import Preprocessing
 
@@ -33,8 +32,8 @@ class TrainedSubject(Subject):
         self.class_names = record.class_names
         self.image_size = record.image_size
         self.tokens = method.tokens
-        self.path = getattr(method.config, "path", "direct")
         config = method.config
+        self.path = method.prediction_paths(config)[0]  # type: ignore[assignment]
         self.preprocessing = str(
             Preprocessing(
                 size=method.input_size if config.input_size else None,
@@ -80,9 +79,9 @@ class TrainedSubject(Subject):
             self.module.uniform = earlier
 
     def classify(self, features: Mapping[str, Tensor], branch: str = "intrinsic") -> Tensor:
-        if not isinstance(self.module, LFA):
+        if not self.module.can_classify:
             return super().classify(features, branch)
-        return self.module.classify(features, self._known(branch))
+        return self.module.classify(features, self._known(branch))  # type: ignore[operator]
 
 
 def load(
@@ -99,7 +98,7 @@ def load(
     record, tensors = read_checkpoint(file)
     weights = tensors.pop(SAMPLE_WEIGHTS, None)
     config = record.config
-    if path_taken and isinstance(config, DGWConfig):
+    if path_taken in type_of(config).prediction_paths(config)[1:]:
         config = config.from_dict(config.to_dict() | {"path": path_taken})
     method = restore(replace(record, config=config), tensors, file)
     subject = TrainedSubject(file.name.removesuffix(".safetensors"), method, record)
