@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -30,6 +30,9 @@ class Site:
     layer: str
     cells: Cells
     tokens: bool
+    elementwise: bool = False
+    """Whether each token is weighted by its own gradient. A class token reads the others through
+    attention, so their gradients differ in sign and size, and the mean of them says little."""
 
 
 @contextmanager
@@ -61,17 +64,20 @@ def grad_cam(root: nn.Module, site: Site, scores: Scores, pixels: Tensor) -> Ten
 
     with torch.enable_grad(), _replacing({site.layer: root.get_submodule(site.layer)}, cut):
         (gradient,) = torch.autograd.grad(scores(pixels).max(dim=1).values.sum(), seen)
-    weights = site.cells(gradient).float().mean(dim=(2, 3), keepdim=True)
-    maps = (weights * site.cells(seen[0].detach())).sum(dim=1, keepdim=True)
-    return maps[: len(pixels)].relu()
+    weights, values = site.cells(gradient).float(), site.cells(seen[0].detach())
+    if site.elementwise:
+        products = (weights * values).relu()
+    else:
+        products = weights.mean(dim=(2, 3), keepdim=True) * values
+    return products[: len(pixels)].sum(dim=1, keepdim=True).relu()
 
 
 def find_site(root: nn.Module, scores: Scores, pixels: Tensor) -> Site:
     """The last layer of at least 4 x 4 cells that everything the head reads passes through.
 
     So it is a whole stage, never one branch of a residual or dense block. In a transformer that
-    reads only its class token, the last block's patch tokens reach nothing, and it is the
-    normalisation that opens that block.
+    reads only its class token, the last block's patch tokens reach nothing, and it is the block
+    before.
     """
     modules = dict(root.named_modules())
     if any(isinstance(module, torch.jit.ScriptModule) for module in modules.values()):
@@ -111,14 +117,13 @@ def find_site(root: nn.Module, scores: Scores, pixels: Tensor) -> Site:
         raise RuntimeError("it does not reach any feature map")
     live = _with_live_cells(best, usable)
     first = usable[0][1].grad_fn
-    for index, (site, output) in reversed(list(enumerate(live))):
-        if output.grad_fn is first or first not in _upstream(best.grad_fn, output.grad_fn):
-            after = (later for later, _ in live[index + 1 :] if site.tokens)
-            norms = (
-                later for later in after if "norm" in type(modules[later.layer]).__name__.lower()
-            )
-            return next(norms, site)
-    return live[-1][0]
+    whole = (
+        site
+        for site, output in reversed(live)
+        if output.grad_fn is first or first not in _upstream(best.grad_fn, output.grad_fn)
+    )
+    site = next(whole, live[-1][0])
+    return replace(site, elementwise=site.tokens and len(live) < len(usable))
 
 
 def _with_live_cells(best: Tensor, layers: list[tuple[Site, Tensor]]) -> list[tuple[Site, Tensor]]:
