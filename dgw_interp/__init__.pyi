@@ -43,6 +43,7 @@ from .report.audit import audit as audit
 from .study.metrics.registry import TableMetric as TableMetric
 from .study.metrics.registry import register_table_metric as register_table_metric
 from .subject.base import Subject as Subject
+from .subject.export import export as export
 from .subject.trained import load as load
 from .subject.wrapped import wrap as wrap
 from .training.loop import train as train

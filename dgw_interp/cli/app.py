@@ -28,6 +28,7 @@ COMMANDS: dict[str, str] = {
     "import": "import_files",
     "data": "data",
     "audit": "audit",
+    "export": "export",
     "study": "study",
 }
 

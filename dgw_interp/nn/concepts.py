@@ -43,7 +43,7 @@ class ConceptHead(nn.Module):
         gru = self.gru
         share = (self.slot_norm(slots.mT).mT * key).sum(dim=1, keepdim=True).softmax(dim=0)
         given = torch.addcmul(gru.bias_ih[:, None], share / (share + 1e-8), gates).chunk(3, dim=1)
-        weights = gru.weight_hh.expand(len(slots), -1, -1)
+        weights = gru.weight_hh.expand(slots.shape[0], -1, -1)
         held = torch.baddbmm(gru.bias_hh[:, None], weights, slots).chunk(3, dim=1)
         reset, keep = (given[0] + held[0]).sigmoid(), (given[1] + held[1]).sigmoid()
         return torch.addcmul(given[2], reset, held[2]).tanh().lerp(slots, keep)
@@ -65,7 +65,7 @@ class ConceptHead(nn.Module):
         """The logits, and the cross-attention after dropout, averaged over its heads."""
         slots = self.concepts(features)
         keys, values = (
-            torch.bmm(layer.weight.expand(len(slots), -1, -1), slots).unflatten(1, (HEADS, -1))
+            torch.bmm(layer.weight.expand(slots.shape[0], -1, -1), slots).unflatten(1, (HEADS, -1))
             for layer in (self.key, self.value)
         )
         query = (self.query.weight @ features.T).unflatten(0, (HEADS, -1))

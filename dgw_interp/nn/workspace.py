@@ -32,7 +32,7 @@ class SlotAttention(nn.Module):
         self, tokens: Float[Tensor, "batch token width"]
     ) -> Float[Tensor, "batch slot width"]:
         tokens = self.token_norm(tokens)
-        slots = self.start.expand(len(tokens), -1, -1)
+        slots = self.start.expand(tokens.shape[0], -1, -1)
         for remaining in reversed(range(self.rounds)):
             if not remaining:
                 # Gradients skip the earlier rounds and go straight to the learned slots.

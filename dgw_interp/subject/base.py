@@ -13,6 +13,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from dgw_interp.devices import place
 from dgw_interp.errors import DGWError
 from dgw_interp.subject.heads import Head, no_head
 from dgw_interp.subject.tracing import Step, pooled, traced
@@ -86,6 +87,10 @@ class Subject(ABC):
         """`features`, with the intrinsic logits under `logits`; from one pass where it can be."""
         return {"logits": self.logits(images), **self.features(images)}
 
+    def exported_logits(self, images: Pixels) -> Float[Tensor, "batch classes"]:
+        """`logits` as torch.export can follow them. Call `logits` first."""
+        return self.logits(images)
+
     def head_input(self, images: Pixels) -> Float[Tensor, "batch width"]:
         """What the linear map that gives the logits reads."""
         step, _ = self._head_step(images)
@@ -158,22 +163,23 @@ class Subject(ABC):
 
     def to(self, device: str | torch.device) -> Self:
         """Move its weights."""
-        for module in self._modules():
-            module.to(device)
+        for module in self.parts():
+            place(module, torch.device(device))
         self._device = torch.device(device)
         return self
 
-    def _modules(self) -> list[nn.Module]:
+    def parts(self) -> list[nn.Module]:
+        """The modules that hold its tensors."""
         return [self.module]
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """Evaluation mode, with every module's training flag restored afterwards."""
-        parts = [part for module in self._modules() for part in module.modules()]
+        inner = [part for module in self.parts() for part in module.modules()]
         # A frozen TorchScript module has no flag.
-        flags = [(part, part.training) for part in parts if hasattr(part, "training")]
+        flags = [(part, part.training) for part in inner if hasattr(part, "training")]
         try:
-            for module in self._modules() if flags else ():
+            for module in self.parts() if flags else ():
                 try:
                     module.eval()
                 except NotImplementedError:  # An exported module keeps the mode of its export.

@@ -12,10 +12,10 @@ FEATURES_ONLY = ("pooler_output", "last_hidden_state")
 """What a transformers model with no classifier returns."""
 
 
-def parts_of(output: object, images: int, label: str = "") -> dict[str, Tensor]:
+def parts_of(output: object, images: int | None, label: str = "") -> dict[str, Tensor]:
     """The tensors with a row for each image, by key or position: `logits`, `1` or `aux.0`."""
     if isinstance(output, Tensor):
-        return {label: output} if output.shape[:1] == (images,) else {}
+        return {label: output} if images is None or output.shape[:1] == (images,) else {}
     if hasattr(output, "_asdict"):
         output = output._asdict()
     elif isinstance(output, tuple | list):

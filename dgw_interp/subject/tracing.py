@@ -38,20 +38,25 @@ class Step:
 class Trace:
     """What one forward pass of so many images did."""
 
-    images: int
+    images: int | None
+    """None while a model is exported for any batch size. Only its last softmax is then noted."""
     steps: list[Step] = field(default_factory=list)
     area: int = 0
     """The most cells that a convolution read of one image."""
 
     def see(self, name: str, arguments: list[Any], output: object) -> None:
         """Note one call."""
-        if not isinstance(output, Tensor) or not output.ndim or len(output) != self.images:
+        if not isinstance(output, Tensor) or not output.ndim:
+            return
+        kind = name.partition(".")[0].lstrip("_").removesuffix("__")
+        if self.images is None and kind in _SQUASHES:
+            self.steps = [Step(kind=kind, input=arguments[0], output=output)]
+        if self.images is None or len(output) != self.images:
             return
         is_map = output.ndim == 4 and output.shape[2:].numel() > 1
         if is_map:
             for step in self.steps:
                 step.last = step.last and step.output.shape == output.shape
-        kind = name.partition(".")[0].lstrip("_").removesuffix("__")
         if kind not in (*_LINEAR, *_SQUASHES):
             return
         if kind == "addmm":
@@ -110,7 +115,7 @@ class _Operators(_Sees, TorchDispatchMode):
 
 
 @contextmanager
-def traced(module: nn.Module, images: int) -> Iterator[Trace]:
+def traced(module: nn.Module, images: int | None) -> Iterator[Trace]:
     """The trace of the one forward pass inside this context."""
     trace = Trace(images)
     with ExitStack() as modes:

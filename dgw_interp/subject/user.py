@@ -53,7 +53,7 @@ class Wrapped(Subject):
         self._compiled, self._fixed = is_compiled(module), fixed_batch(module)
         self._trial: Trial | None = None
 
-    def _modules(self) -> list[nn.Module]:
+    def parts(self) -> list[nn.Module]:
         return [part for part in (self.module, self.preprocess) if isinstance(part, nn.Module)]
 
     def _run(self, images: Tensor) -> Any:
@@ -161,7 +161,7 @@ class Wrapped(Subject):
                 f"{self.name} returns shape {tuple(output.shape)}, not one logit for each image "
                 "and class. Pass the whole classifier, with its pooling and head."
             )
-        output = output.reshape(len(output), -1)
+        output = output.reshape(output.shape[0], -1)
         output = output.to(torch.promote_types(output.dtype, torch.float32))
         if output.shape[1] == 1:
             other = 1 - output if self._trial.probabilities else torch.zeros_like(output)
@@ -210,6 +210,14 @@ class Wrapped(Subject):
 
     def logits_and_features(self, images: Pixels) -> dict[str, Tensor]:
         return self._read(images, logits=True, features=True)
+
+    def exported_logits(self, images: Pixels) -> Float[Tensor, "batch classes"]:
+        trial = self.trial(images)
+        batch = images if trial.least == 1 else torch.cat([images, images[:1]])
+        with traced(self.module, None) if trial.squashed else nullcontext() as trace:
+            output = parts_of(self._run(batch), None)[trial.output]
+        logits = self._as_logits(trace.steps[-1].input.reshape(output.shape) if trace else output)
+        return logits if trial.least == 1 else logits[:-1]
 
     def _head_step(self, images: Pixels) -> tuple[Step | None, Tensor]:
         if self._fixed:
