@@ -1,8 +1,10 @@
 """Reading and writing checkpoints: one safetensors file, with its record as metadata."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +17,9 @@ from dgw_interp.checkpoint.budget import Outgrown, parameter_budget
 from dgw_interp.checkpoint.record import FORMAT_VERSION, Record
 from dgw_interp.errors import DGWError
 from dgw_interp.files import write
-from dgw_interp.methods.base import Method
+from dgw_interp.methods.base import Method, Task
 from dgw_interp.methods.registry import build_method
+from dgw_interp.nn.backbones import Backbone
 
 KEY = "dgw_interp"
 SAMPLE_WEIGHTS = "sample_weights"
@@ -112,15 +115,16 @@ def restore(record: Record, weights: Mapping[str, Tensor], origin: Path) -> Meth
     if "inception_v3" in (record.config.encoder, getattr(record.config, "bias_encoder", "")):
         # Format 1 kept its side head, which was never trained.
         weights = {name: tensor for name, tensor in weights.items() if ".AuxLogits." not in name}
+    task = replace(record.task, opened=_backbone(record, origin))
     try:
         with parameter_budget(sum(tensor.numel() for tensor in weights.values()) + _SPARE):
-            method = _build(record, origin)
+            method = _build(record, task, origin)
     except (Outgrown, RuntimeError):
         # A few bytes of metadata can describe a huge model. The meta device gives its shapes
         # without allocating it, but takes seconds to start, so it serves only here.
         with torch.device("meta"):
-            _check_shapes(_build(record, origin), record, weights, origin)
-        method = _build(record, origin)
+            _check_shapes(_build(record, task, origin), record, weights, origin)
+        method = _build(record, task, origin)
     _check_shapes(method, record, weights, origin)
     for name, tensor in weights.items():
         if not tensor.double().isfinite().all():
@@ -129,10 +133,29 @@ def restore(record: Record, weights: Mapping[str, Tensor], origin: Path) -> Meth
     return method.eval()
 
 
-def _build(record: Record, origin: Path) -> Method:
+def _backbone(record: Record, origin: Path) -> Backbone | None:
+    """The frozen backbone that a checkpoint names, with the very weights that it trained on."""
+    if record.backbone is None:
+        return None
+    name = os.environ.get("DGW_INTERP_BACKBONE") or record.backbone.name
+    remedy = "To use a copy in another folder, set DGW_INTERP_BACKBONE to that folder."
+    try:
+        backbone = Backbone(name, record.config.input_size)
+    except DGWError as error:
+        raise DGWError(f"{origin} needs its backbone. {error} {remedy}") from error
+    if backbone.sha256 != record.backbone.sha256:
+        raise DGWError(
+            f"The weights of {backbone.name} are not those that {origin} was trained on: their "
+            f"hash begins {backbone.sha256[:12]}, not {record.backbone.sha256[:12]}. Restore the "
+            f"original weights, or train again. {remedy}"
+        )
+    return backbone
+
+
+def _build(record: Record, task: Task, origin: Path) -> Method:
     try:
         with torch.random.fork_rng(devices=[]):
-            return build_method(record.config, record.task)
+            return build_method(record.config, task)
     except DGWError as error:
         raise DGWError(f"Cannot build the model in {origin}. {error}") from error
 

@@ -47,10 +47,24 @@ def training_progress(label: str) -> Iterator["Watcher"]:
         elif latest and latest["step"] == step:
             out.print(text(f"{label}: step {step}/{total}, {status}"), soft_wrap=True)
 
+    passing = [time.monotonic()]
+
+    def watch_backbone(done: int, total: int) -> None:
+        if not done:
+            passing[0] = time.monotonic()
+        left = (time.monotonic() - passing[0]) / max(1, done) * (total - done)
+        status = "images through the backbone"
+        status += f", {timedelta(seconds=round(left))} left" if done else ""
+        bar.update(task, completed=done, total=total, status=status)
+
+    from dgw_interp.tokens.cache import progress
+
+    earlier = progress.set(watch_backbone if out.is_terminal else None)
     if out.is_terminal:
         bar.start()
     try:
         yield watch
     finally:
+        progress.reset(earlier)
         if out.is_terminal:
             bar.stop()

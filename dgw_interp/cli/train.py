@@ -22,8 +22,9 @@ def command(
     seed: int | None = None,
     encoder: str | None = None,
     pretrained: bool | None = None,
+    backbone: str | None = None,
     broadcast: Literal["mixup", "residual"] | None = None,
-    tokens: Literal["latent", "spatial"] | None = None,
+    tokens: Literal["latent", "spatial", "patch"] | None = None,
     assignments: Annotated[list[str] | None, Parameter(name="--set", consume_multiple=True)] = None,
     config: Path | None = None,
     device: str = "auto",
@@ -51,10 +52,14 @@ def command(
         registered name.
     pretrained
         Start a torchvision or timm encoder from its published weights.
+    backbone
+        Train on a frozen Hugging Face or timm model, by name or folder, such as
+        facebook/dinov2-small. It runs once on each image, and its output is cached.
     broadcast
         How DGW combines its workspace with the features.
     tokens
-        DGW's tokens: latent, as in the paper, or spatial, whose masks locate things.
+        DGW's tokens: latent, as in the paper; spatial, whose masks locate things in small images;
+        or patch, for photographs, on a frozen --backbone (facebook/dinov2-small).
     assignments
         Any other setting, as key=value. These win over --config.
     config
@@ -74,6 +79,7 @@ def command(
         "seed": seed,
         "encoder": encoder,
         "pretrained": pretrained,
+        "backbone": backbone,
         "broadcast": broadcast,
         "tokens": tokens,
     }

@@ -1,14 +1,14 @@
 """The settings that every method has, and the protocol that the papers share."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from inspect import get_annotations
 from typing import Annotated, Any, Literal, Self, get_type_hints
 
 from annotated_types import Interval
 
 from dgw_interp.config.selection import rule_named
-from dgw_interp.errors import unknown
+from dgw_interp.errors import DGWError, unknown
 from dgw_interp.validation import Problem, checked
 
 PAPER_MLPS = ("mlp-paper", "mlp-leaky")
@@ -17,6 +17,7 @@ MAX_STEPS = 10**8
 ADDED = ("optimiser", "momentum", "backbone", "precision")
 """Settings that `Config` gained after plug-ins could already have their own of that name."""
 CIFAR_STATISTICS = {"mean": (0.4914, 0.4822, 0.4465), "std": (0.2023, 0.1994, 0.2010)}
+_PIXEL_SETTINGS = ("crop", "flip", "mean", "std", "pretrained")
 _WANTED: dict[Any, str] = {int: "a whole number", float: "a number", bool: "true or false"}
 _WANTED |= {str: "text", tuple[float, float, float]: "a list of 3 numbers"}
 
@@ -48,6 +49,8 @@ class Context:
     train_size: int = 50_000
     chosen: Mapping[str, Any] = field(default_factory=dict)
     """The settings that the user gave, which override the preset."""
+    frozen: bool = False
+    """Whether the method trains on a frozen backbone's features."""
 
     @property
     def ratio(self) -> float:
@@ -57,7 +60,7 @@ class Context:
     @property
     def paper(self) -> bool:
         """Whether the paper's own values apply."""
-        return self.recipe == "paper" and self.family in PAPER_FAMILIES
+        return self.recipe == "paper" and self.family in PAPER_FAMILIES and not self.frozen
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,6 +118,17 @@ class Config:
                 value = _checked(setting.name, value, kind, *setting.metadata.get("range", ()))
                 object.__setattr__(self, setting.name, value)
         rule_named(self.selection)
+        for name in _PIXEL_SETTINGS if self.shared("backbone") else ():
+            if getattr(self, name) != getattr(Config, name):
+                raise DGWError(
+                    f"{name} cannot be set with a frozen backbone, which normalises each image "
+                    f"itself and runs on it only once. Drop {name}, or drop --backbone."
+                )
+
+    @classmethod
+    def names_backbone(cls, settings: Mapping[str, Any]) -> bool:
+        """Whether these settings ask for a frozen backbone."""
+        return bool(settings.get("backbone")) and not cls._plugin_defining("backbone")
 
     @classmethod
     def _plugin_defining(cls, name: str) -> type | None:
@@ -142,6 +156,10 @@ class Config:
     def preset(cls, context: Context) -> dict[str, Any]:
         """Defaults for one data set and recipe. Subclasses add to those of their parent."""
         values: dict[str, Any] = {}
+        if context.frozen:
+            schedule = {"steps": 1000, "decay": 0.5, "decay_every": 200, "eval_every": 50}
+            rates = {"lr": 0.001, "weight_decay": 0.02}
+            return {"encoder": "linear", "batch_size": 128, **schedule, **rates}
         side, encoder = max(context.image_size), context.chosen.get("encoder", cls.encoder)
         usual = PAPER_MLPS if cls.encoder in PAPER_MLPS else (cls.encoder,)
         photographs = {"encoder": "resnet18", "crop": 4, "flip": True, **CIFAR_STATISTICS}
@@ -175,7 +193,10 @@ class Config:
     @classmethod
     def resolve(cls, method: str, context: Context) -> Self:
         """The preset, with its schedule fitted to the chosen length, under the chosen settings."""
+        context = replace(context, frozen=cls.names_backbone(context.chosen))
         values = cls.preset(context)
+        if context.frozen and method == "vanilla" and context.chosen.get("encoder") != "mlp":
+            values["steps"] = context.chosen.get("steps", 1)  # One step is a whole fit.
         if "steps" in context.chosen:
             values |= cls.rescaled(values, Config(steps=context.chosen["steps"]).steps)
         return cls.from_dict(

@@ -88,6 +88,11 @@ class EnDConfig(Config):
     def label(self) -> str:
         return "EnD" if self.method == "end" else self.method
 
+    @classmethod
+    def preset(cls, context: Context) -> dict[str, Any]:
+        # The regulariser acts on features, so a frozen backbone needs a trained layer after it.
+        return super().preset(context) | ({"encoder": "mlp"} if context.frozen else {})
+
 
 @dataclass(frozen=True, kw_only=True)
 class HEXConfig(Config):

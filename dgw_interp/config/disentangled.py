@@ -60,6 +60,8 @@ class LFAConfig(TwoBranchConfig):
     @classmethod
     def preset(cls, context: Context) -> dict[str, Any]:
         values = super().preset(context)
+        if context.frozen:  # Two branches that read the same features would have none to swap.
+            values["encoder"] = "mlp"
         if not context.paper:
             return values | {"swap_start": values["steps"] // 5}
         weight = cls.bias_weight(context)
@@ -90,7 +92,7 @@ class DGWConfig(LFAConfig):
 
     method: str = "dgw"
     tokens: Literal["latent", "spatial"] = "latent"
-    """`spatial` selects another model, with the settings of `SpatialConfig`."""
+    """`spatial` and `patch` select other models, with `SpatialConfig` and `PatchConfig`."""
     broadcast: Literal["mixup", "residual"] = "mixup"
     path: Literal["direct", "workspace"] = "direct"
     """Whether predictions skip the workspaces, as in the paper, or go through them."""
@@ -136,7 +138,7 @@ class DGWConfig(LFAConfig):
     def preset(cls, context: Context) -> dict[str, Any]:
         values = super().preset(context)
         large = {"grid": 14, "rounds": 3, "slots": 5, "slot_width": 16, "workspace_lr": 0.0001}
-        if context.family == "cmnist":
+        if context.family == "cmnist" or context.frozen:
             return values | (_CMNIST[context.ratio] if context.paper else {})
         if context.family == "bffhq":
             large |= {"slots": 10, "slot_width": 32, "workspace_lr": 0.0002, "beta": 0.5}

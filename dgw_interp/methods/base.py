@@ -13,9 +13,11 @@ from torch import Tensor, nn
 from dgw_interp.config.base import BackboneId, Config
 from dgw_interp.data.split import Split
 from dgw_interp.errors import DGWError
+from dgw_interp.methods.preprocess import Frozen, Preprocess
 from dgw_interp.methods.samplers import Sampler, Shuffled
 from dgw_interp.methods.stages import Batch, Descend, Images, Stage
-from dgw_interp.nn.encoders import build_encoder, output_shape
+from dgw_interp.nn.backbones import Backbone
+from dgw_interp.nn.encoders import build_encoder, feature_encoder, output_shape
 
 __all__ = ["Batch", "Descend", "Images", "Method", "Preprocess", "Task", "hook"]
 
@@ -30,27 +32,8 @@ class Task:
     """False when saved weights are about to be loaded, so that none need be downloaded."""
     backbone: BackboneId | None = None
     """The frozen backbone that those weights were trained on."""
-
-
-class Preprocess(nn.Module):
-    """Resizes and normalises images as the config says."""
-
-    mean: Tensor
-    std: Tensor
-    identity: BackboneId | None = None
-    """The frozen backbone that it ends with, if any."""
-
-    def __init__(self, config: Config) -> None:
-        super().__init__()
-        self.side = config.input_size
-        self.normalises = (config.mean, config.std) != (Config.mean, Config.std)
-        self.register_buffer("mean", torch.tensor(config.mean).view(3, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor(config.std).view(3, 1, 1), persistent=False)
-
-    def forward(self, images: Images) -> Images:
-        if self.side and images.shape[-2:] != (self.side, self.side):
-            images = nn.functional.interpolate(images, self.side, mode="bilinear", antialias=True)
-        return (images - self.mean) / self.std if self.normalises else images
+    opened: Backbone | None = None
+    """That backbone, if it has been loaded already."""
 
 
 class Method(nn.Module):
@@ -72,18 +55,29 @@ class Method(nn.Module):
     """The splits that its stages fit weights to."""
     bias_label_splits: ClassVar[tuple[Literal["train", "validation"], ...]] = ()
     """Those whose bias labels it reads. Data without them is refused."""
+    on_backbone: ClassVar[type[Frozen] | None] = Frozen
+    """What reads a frozen backbone for it, or None if it must have the pixels."""
 
     def __init__(self, config: Config, task: Task) -> None:
         super().__init__()
         self.config = config
         self.task = task
         self.input_size = (config.input_size,) * 2 if config.input_size else task.image_size
-        self.preprocess = Preprocess(config)
+        self.preprocess: Preprocess
+        if name := config.shared("backbone"):
+            reader = self.backbone_reader(config)
+            self.preprocess = reader(config, task.opened or Backbone(name, config.input_size))
+            self.input_size = (self.preprocess.side,) * 2
+        else:
+            self.preprocess = Preprocess(config)
         self.encoders = nn.ModuleDict()
         self.heads = nn.ModuleDict()
         self.widths: dict[str, int] = {}
         for branch in self.branches:
             self.encoders[branch] = self.make_encoder(branch)
+            if self.backbone_identity():
+                self.widths[branch] = self.encoders[branch].out_features  # type: ignore[assignment]
+                continue
             shape = output_shape(self.encoders[branch], self.input_size)
             if len(shape) != 1:
                 raise DGWError(
@@ -99,6 +93,16 @@ class Method(nn.Module):
         """The values of the setting `path` that trained weights can predict by, its own first."""
         return (getattr(config, "path", "direct"),)
 
+    @classmethod
+    def backbone_reader(cls, config: Config) -> type[Frozen]:
+        """`on_backbone`, or a refusal."""
+        if cls.on_backbone is None:
+            raise DGWError(
+                f"{config.label} reads the pixels themselves, so it cannot train on a frozen "
+                "backbone's features. Drop --backbone, or use --method dgw --tokens patch."
+            )
+        return cls.on_backbone
+
     def backbone_identity(self) -> BackboneId | None:
         """The frozen backbone in `preprocess`, if there is one."""
         return self.preprocess.identity if isinstance(self.preprocess, Preprocess) else None
@@ -107,6 +111,8 @@ class Method(nn.Module):
         """The encoder of one branch."""
         own = getattr(self.config, f"{branch}_encoder", "")
         name, pretrained = own or self.config.encoder, self.config.pretrained and not own
+        if isinstance(self.preprocess, Frozen):
+            return feature_encoder(name, self.preprocess.backbone.width)
         encoder = build_encoder(name, self.input_size, pretrained=pretrained and self.task.fresh)
         if pretrained and not self.task.fresh:
             from dgw_interp.nn.zoo import match_pretrained
@@ -124,6 +130,8 @@ class Method(nn.Module):
 
     def features(self, images: Images) -> dict[str, Tensor]:
         """Every branch's features."""
+        if isinstance(self.preprocess, Frozen) and images.ndim == 4:
+            images = self.preprocess.backbone(images)  # Once, for all branches.
         return {branch: self.encode(images, branch) for branch in self.branches}
 
     def logits(self, images: Images, branch: str = "intrinsic") -> Float[Tensor, "batch classes"]:
@@ -174,6 +182,10 @@ class Method(nn.Module):
         terms = self.losses(batch)
         descend(terms["loss"])
         return terms
+
+    def caveats(self) -> list[str]:
+        """What the user must know about these weights. Training and loading warn of each."""
+        return []
 
     def sample_weights(self) -> Tensor | None:
         """The weight W of each training sample, if the method keeps one."""

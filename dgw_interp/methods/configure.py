@@ -28,7 +28,10 @@ def configure(method: str, data: Dataset, /, *, recipe: str = "paper", **setting
     if recipe not in ("paper", "fast"):
         raise unknown("recipe", str(recipe), ("paper", "fast"))
     context = replace(context_of(data), recipe=recipe, chosen=settings)
-    config = method_type(method, settings).config_type.resolve(method, context)
+    kind = method_type(method, settings)
+    if kind.on_backbone is None and kind.config_type.names_backbone(settings):
+        kind.backbone_reader(kind.config_type(method=method))
+    config = kind.config_type.resolve(method, context)
     if "batch_size" not in settings and config.batch_size > len(data.train):
         config = replace(config, batch_size=len(data.train))
     if config.pretrained and not {"mean", "std"} & settings.keys():

@@ -58,6 +58,7 @@ class HEX(Method):
 
     config: HEXConfig
     config_type = HEXConfig
+    on_backbone = None
 
     def __init__(self, config: HEXConfig, task: Task) -> None:
         super().__init__(config, task)

@@ -43,6 +43,7 @@ class ReBias(Method):
 
     config: ReBiasConfig
     config_type = ReBiasConfig
+    on_backbone = None
     branches = ("intrinsic", "bias")
     variances: Tensor
     """Each branch's sigma squared."""

@@ -13,6 +13,7 @@ from dgw_interp.methods.end import EnD
 from dgw_interp.methods.hex import HEX
 from dgw_interp.methods.lfa import LFA
 from dgw_interp.methods.lff import LfF
+from dgw_interp.methods.patch import PatchDGW
 from dgw_interp.methods.rebias import ReBias
 from dgw_interp.methods.spatial import SpatialDGW
 from dgw_interp.methods.vanilla import Vanilla
@@ -38,7 +39,7 @@ class Variants:
 _BUILT_IN: dict[str, type[Method] | Variants] = {
     "vanilla": Vanilla,
     "lfa": LFA,
-    "dgw": Variants("tokens", {"latent": DGW, "spatial": SpatialDGW}),
+    "dgw": Variants("tokens", {"latent": DGW, "spatial": SpatialDGW, "patch": PatchDGW}),
     "lff": LfF,
     "rebias": ReBias,
     "end": EnD,

@@ -26,6 +26,7 @@ class SpatialDGW(Method):
 
     config: SpatialConfig
     config_type = SpatialConfig
+    on_backbone = None
     branches = ("intrinsic", "bias")
     tokens = "spatial"
     draw_weights: Tensor

@@ -167,6 +167,26 @@ def build_encoder(name: str, size: tuple[int, int], *, pretrained: bool = False)
     return encoder
 
 
+class FeatureEncoder(nn.Sequential):
+    """What a method trains between a frozen backbone's features and its head."""
+
+    out_features: int
+
+
+def feature_encoder(name: str, width: int) -> FeatureEncoder:
+    """`linear` passes `width` features on as they are, and `mlp` through one hidden layer."""
+    if name not in ("linear", "mlp"):
+        raise DGWError(
+            f"On a frozen backbone the encoder is linear or mlp, not {name!r}. Drop --encoder, or "
+            "drop --backbone to train that network from pixels."
+        )
+    hidden = 128
+    layers = [nn.Linear(width, hidden), nn.ReLU()] if name == "mlp" else [nn.Identity()]
+    encoder = FeatureEncoder(*layers)
+    encoder.out_features = hidden if name == "mlp" else width
+    return encoder
+
+
 def stem_and_trunk(encoder: nn.Module) -> tuple[nn.Module, nn.Module]:
     """The layers up to the first local feature map, and the rest. Both share its modules."""
     names = [name for name, _ in encoder.named_children()]

@@ -1,9 +1,11 @@
 """Multinomial logistic regression, fitted to convergence and given as a linear layer."""
 
+import math
+from functools import cache
+
 import numpy as np
 import torch
 from jaxtyping import Float, Int64
-from scipy.optimize import minimize
 from torch import Tensor, nn
 
 from dgw_interp.errors import DGWError
@@ -14,8 +16,9 @@ Logits = Float[Tensor, "sample classes"]
 
 PENALTY = 0.01
 FOLDS = 5
-_TOLERANCE = 1e-5
+_TOLERANCE = 5e-5
 _ITERATIONS = 1000
+_SEARCH_SAMPLES = 10_000
 
 
 def balanced(labels: Labels) -> Float[Tensor, " sample"]:
@@ -67,10 +70,12 @@ def _solve(
     penalty: float,
 ) -> tuple[Tensor, Tensor]:
     """L-BFGS in a basis that evens out the curvature, where it needs several times fewer steps."""
+    from scipy.optimize import minimize  # Slow to import, and every method's module leads here.
+
     sample = standard[:: max(1, len(standard) // 4096)]
     variances, axes = torch.linalg.eigh((sample.T @ sample).double() / len(sample))
     spread = 0.1 / classes  # About p(1 - p), for each class, once most samples are fitted.
-    basis = axes * (spread * variances.clamp(min=0) + 2 * penalty + 1e-8).rsqrt()
+    basis = axes.contiguous() * (spread * variances.clamp(min=0) + 2 * penalty + 1e-8).rsqrt()
     start = 0.0 if offset is None else offset.cpu().double()
     rows, weights = torch.arange(len(labels)), shares.double()
 
@@ -90,7 +95,7 @@ def _solve(
         return float(loss), gradient.flatten().numpy()
 
     zeros = np.zeros((standard.shape[1] + 1) * classes)
-    options = {"maxiter": _ITERATIONS, "gtol": _TOLERANCE, "ftol": 1e-10, "maxls": 10}
+    options = {"maxiter": _ITERATIONS, "gtol": _TOLERANCE, "ftol": 1e-8, "maxls": 8}
     return unpack(minimize(objective, zeros, jac=True, method="L-BFGS-B", options=options).x)
 
 
@@ -103,17 +108,43 @@ def stratified_folds(labels: Labels, seed: int, count: int = FOLDS) -> Int64[Ten
 
 @torch.no_grad()
 def cross_fitted(
-    features: Features, labels: Labels, classes: int, *, seed: int = 0, penalty: float = PENALTY
+    features: Features,
+    labels: Labels,
+    classes: int,
+    *,
+    seed: int = 0,
+    penalty: float = PENALTY,
+    balance: bool = True,
 ) -> Logits:
-    """Each sample's log-probabilities, from a class-balanced head that was fitted without it."""
+    """Each sample's log-probabilities, from a head that was fitted without it."""
     features, labels = features.cpu(), labels.cpu()
     folds, logits = stratified_folds(labels, seed), torch.zeros(len(labels), classes)
     for fold in folds.unique():
         held, kept = folds == fold, folds != fold
         if kept.any():
-            known = labels[kept]
+            weights = balanced(labels[kept]) if balance else None
             head = fit_linear(
-                features[kept], known, classes, weights=balanced(known), penalty=penalty
+                features[kept], labels[kept], classes, weights=weights, penalty=penalty
             )
             logits[held] = head(features[held].float())
     return logits.log_softmax(dim=1)
+
+
+def best_penalty(features: Features, labels: Labels, classes: int, *, seed: int = 0) -> float:
+    """The power of ten, from 1 to 1e-5, that gives the lowest cross-validated cross-entropy.
+
+    That loss has one minimum, so the search walks downhill from the usual penalty.
+    """
+    rows = torch.from_numpy(np.random.default_rng(seed).permutation(len(labels))[:_SEARCH_SAMPLES])
+    features, labels = features.cpu()[rows], labels.cpu()[rows]
+
+    @cache
+    def loss(power: int) -> float:
+        logs = cross_fitted(features, labels, classes, seed=seed, penalty=10**power, balance=False)
+        return float(nn.functional.nll_loss(logs, labels))
+
+    power = round(math.log10(PENALTY))
+    for way in (-1, 1):
+        while -5 <= power + way <= 0 and loss(power + way) < loss(power):
+            power += way
+    return 10.0**power

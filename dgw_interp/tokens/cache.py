@@ -7,10 +7,14 @@ seconds, and the next goes on from there.
 
 import hashlib
 import math
+import mmap
 import shutil
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from pathlib import Path
 from typing import Literal, Self
 
@@ -22,10 +26,10 @@ from safetensors.numpy import save
 from torch import Tensor
 
 from dgw_interp.data.io import cache
-from dgw_interp.data.io.progress import counted
+from dgw_interp.data.io.progress import note
 from dgw_interp.data.split import Images
 from dgw_interp.errors import DGWError
-from dgw_interp.files import safe_name, write
+from dgw_interp.files import write
 from dgw_interp.nn.backbones import Backbone
 
 Part = Literal["pooled", "attention", "last", "early"]
@@ -39,6 +43,10 @@ _CPU_BATCH = 8
 _SPARE_BYTES = 2**31
 """Patch tokens that nobody asked for are kept for later, while they take less than this."""
 _PIECE_BYTES = 2**25
+_QUIET_SECONDS = 30
+
+progress: ContextVar[Callable[[int, int], None] | None] = ContextVar("progress", default=None)
+"""Set this to be told how many images of a pass are done, and of how many, in place of notes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,15 +99,25 @@ def folder_of(backbone: Backbone) -> Path:
 
 
 def _digests(images: Images) -> list[bytes]:
-    shape = repr(images.shape[1:]).encode()
-    return [hashlib.sha256(shape + image.tobytes()).digest()[:16] for image in images]
+    shape, digests = repr(images.shape[1:]).encode(), []
+    for start in range(0, len(images), _FILE_IMAGES):
+        some = images[start : start + _FILE_IMAGES]
+        digests += [hashlib.sha256(shape + image.tobytes()).digest()[:16] for image in some]
+        _release(images)
+    return digests
+
+
+def _release(images: Images) -> None:
+    """Hand back the pages of a read-only memory map, which would count as memory in use."""
+    if isinstance(images, np.memmap) and images.mode == "r" and hasattr(mmap, "MADV_DONTNEED"):
+        images._mmap.madvise(mmap.MADV_DONTNEED)  # type: ignore[attr-defined]
 
 
 class _Index:
     """The rows on disk, by their images' hashes."""
 
-    def __init__(self, folder: Path, patches: bool) -> None:
-        self.folder, self.patches = folder, patches
+    def __init__(self, backbone: Backbone, patches: bool) -> None:
+        self.backbone, self.folder, self.patches = backbone, folder_of(backbone), patches
         self.files: list[Path] = []
         self.places: dict[bytes, tuple[int, int]] = {}
         self.scan()
@@ -119,15 +137,30 @@ class _Index:
     def missing(self, digests: list[bytes]) -> dict[bytes, int]:
         return {digest: at for at, digest in enumerate(digests) if digest not in self.places}
 
+    def rows(self, digests: list[bytes]) -> CachedTokens:
+        places = np.array([self.places[digest] for digest in digests], np.int64).reshape(-1, 2)
+        return CachedTokens(tuple(self.files), places, self.backbone.width, self.backbone.grid)
+
 
 def cached_tokens(backbone: Backbone, images: Images, *, patches: bool = True) -> CachedTokens:
     """The backbone's output for uint8 images. It runs, on its own device, only on new ones.
 
     Without `patches`, only `pooled` is sure to be there.
     """
+    return fill(backbone, [images], patches=patches)
+
+
+def already_cached(backbone: Backbone, images: Images, *, patches: bool) -> CachedTokens | None:
+    """What `cached_tokens` gives, or None if that would run the backbone."""
+    digests, index = _digests(images), _Index(backbone, patches)
+    return None if index.missing(digests) else index.rows(digests)
+
+
+def fill(backbone: Backbone, sets: Sequence[Images], *, patches: bool) -> CachedTokens:
+    """`cached_tokens` of several sets of images, joined, from one pass."""
     if patches:
         backbone.cells()
-    digests, index = _digests(images), _Index(folder_of(backbone), patches)
+    digests, index = [d for images in sets for d in _digests(images)], _Index(backbone, patches)
     if index.missing(digests):
         job = hashlib.sha256(b"".join(digests)).hexdigest()[:24]
         try:
@@ -135,16 +168,14 @@ def cached_tokens(backbone: Backbone, images: Images, *, patches: bool = True) -
             # Runs that start together wait for the first, and do not repeat its work.
             with FileLock(index.folder / f"{job}.lock"):
                 index.scan()
-                _fill(index, backbone, images, index.missing(digests), job)
+                _run(index, sets, index.missing(digests), job)
         except OSError as error:
             raise cache.unwritable(error) from error
-    places = np.array([index.places[digest] for digest in digests], np.int64).reshape(-1, 2)
-    return CachedTokens(tuple(index.files), places, backbone.width, backbone.grid)
+    return index.rows(digests)
 
 
-def _fill(
-    index: _Index, backbone: Backbone, images: Images, missing: dict[bytes, int], job: str
-) -> None:
+def _run(index: _Index, sets: Sequence[Images], missing: dict[bytes, int], job: str) -> None:
+    backbone = index.backbone
     for stale in index.folder.glob(f".{job}-*.partial"):
         stale.unlink()
     needed = len(missing) * 4 * backbone.width * math.prod(backbone.grid or (0,))
@@ -156,17 +187,39 @@ def _fill(
             "folder on a larger disk."
         )
     patches = index.patches or 0 < needed < min(_SPARE_BYTES, free / 10)
-    digests = list(missing)
-    groups = [digests[at : at + _FILE_IMAGES] for at in range(0, len(digests), _FILE_IMAGES)]
-    for group in counted(groups, len(digests), f"Running {safe_name(backbone.name)} on"):
-        arrays = _compute(backbone, images[[missing[digest] for digest in group]], patches)
-        joined = b"".join(group)
+    digests, places = list(missing), [(images, at) for images in sets for at in range(len(images))]
+    show = progress.get() or _Notes(backbone)
+    for start in range(0, len(digests), _FILE_IMAGES):
+        show(start, len(digests))
+        group = digests[start : start + _FILE_IMAGES]
+        pixels = [images[at] for images, at in (places[missing[digest]] for digest in group)]
+        arrays, joined = _compute(backbone, np.stack(pixels), patches), b"".join(group)
         arrays["digests"] = np.frombuffer(joined, np.uint8).reshape(len(group), -1)
         path = index.folder / f"{job}-{hashlib.sha256(joined).hexdigest()[:16]}-{patches:d}"
         try:
             index.add(write(path.with_suffix(".safetensors"), save(arrays)))
         except DGWError as error:
             raise cache.unwritable(error.__cause__ or error) from error
+        for images in sets:
+            _release(images)
+    show(len(digests), len(digests))
+
+
+class _Notes:
+    """Progress as notes: when a pass begins, once its speed is known, and every half minute."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        self.doing = f"Running {backbone.name} on {backbone.mean.device}"
+        self.began, self.said = time.monotonic(), -math.inf
+
+    def __call__(self, done: int, total: int) -> None:
+        now = time.monotonic()
+        if not done and total:
+            note(f"{self.doing}: {total:,} new images, whose output is kept in {cache.folder()}.")
+        elif done < total and now - self.said > _QUIET_SECONDS:
+            left = timedelta(seconds=round((now - self.began) / done * (total - done)))
+            note(f"{self.doing}: {done:,} of {total:,} images; expected time left {left}.")
+            self.said = now
 
 
 @torch.inference_mode()

@@ -4,6 +4,7 @@ One gate serves a whole data set. The class token's attention is too patchy to b
 a good teacher: a gate taught by it, and then by its own confident cells, covers the whole object.
 """
 
+import copy
 import math
 
 import numpy as np
@@ -96,6 +97,7 @@ def fit_gate(cached: CachedTokens, *, seed: int = 0) -> ObjectGate:
 def object_masks(gate: ObjectGate, cached: CachedTokens) -> Float[Tensor, "image row column"]:
     """A^i of every image, from 0 to 1."""
     assert cached.grid is not None
+    gate = copy.deepcopy(gate).cpu()
     masks = [gate(piece.read("last")) for piece in cached.pieces()]
     return torch.cat(masks).unflatten(1, cached.grid)
 
@@ -104,7 +106,7 @@ def object_masks(gate: ObjectGate, cached: CachedTokens) -> Float[Tensor, "image
 def pooled_regions(gate: ObjectGate, cached: CachedTokens) -> tuple[Tensor, Tensor]:
     """For every image, the mean of its last tokens inside A^i, and of its early ones outside."""
     inside, outside = torch.empty(2, len(cached), cached.width)
-    done = 0
+    gate, done = copy.deepcopy(gate).cpu(), 0
     for piece in cached.pieces():
         last, rows = piece.read("last"), slice(done, done := done + len(piece))
         mask = gate(last)

@@ -13,6 +13,7 @@ from dgw_interp.config.base import Config
 from dgw_interp.data.split import Split
 from dgw_interp.devices import send
 from dgw_interp.methods.base import Batch, Method
+from dgw_interp.methods.preprocess import Frozen
 from dgw_interp.methods.samplers import Sampler, Shuffled
 
 _MAX_DEVICE_BYTES = 2 << 30
@@ -20,6 +21,8 @@ _MAX_DEVICE_BYTES = 2 << 30
 
 def stored_inputs(method: Method, split: Split, device: torch.device) -> np.ndarray:
     """What `method` takes for each image of `split`. Training reads images nowhere else."""
+    if isinstance(frozen := method.preprocess, Frozen):
+        return frozen.stored(frozen.cached(split))
     return split.images
 
 

@@ -22,6 +22,7 @@ from dgw_interp.data import Dataset
 from dgw_interp.data.split import Split
 from dgw_interp.devices import pick_device
 from dgw_interp.errors import DGWError, warn
+from dgw_interp.methods.base import hook
 from dgw_interp.methods.registry import require_bias_labels, type_of
 from dgw_interp.training import saving, selection
 from dgw_interp.training.batches import stored_inputs
@@ -51,7 +52,8 @@ class _Run:
     ) -> None:
         self.progress, self.splits, self.out, self.device = progress, splits, out, device
         saved, config = progress.record, progress.record.config
-        self.trainer = trainer = Trainer(config, data.train, device, data.validation)
+        scored = list(splits.values())
+        self.trainer = trainer = Trainer(config, data.train, device, data.validation, scored=scored)
         backbone = trainer.method.backbone_identity()
         self.groups: np.ndarray | None = None
         if progress.state:
@@ -227,4 +229,6 @@ def train(
         signal.raise_signal(received[0])
         if not run.record.finished:
             raise KeyboardInterrupt
+    for caveat in hook(run.trainer.method, "caveats")():
+        warn(caveat)
     return run.record

@@ -1,6 +1,6 @@
 """A method with its stages, optimiser and batches: everything that one step changes."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from dgw_interp.data.split import Split
 from dgw_interp.devices import place
 from dgw_interp.errors import DGWError
 from dgw_interp.methods.base import Method, Task, hook
+from dgw_interp.methods.preprocess import Frozen
 from dgw_interp.methods.registry import build_method, require_bias_labels, type_of
 from dgw_interp.methods.stages import Terms
 from dgw_interp.training import optimisers
@@ -23,7 +24,8 @@ from dgw_interp.training.stages import Inputs, Span, StageWork, laid_out
 class Trainer:
     """Takes training steps. It neither evaluates nor saves.
 
-    It builds the config's method, unless given a `method` that is already built.
+    It builds the config's method, unless given a `method` that is already built. A frozen
+    backbone runs on the `scored` splits in the same pass as on the training images.
     """
 
     def __init__(
@@ -33,6 +35,7 @@ class Trainer:
         device: torch.device,
         validation: Split | None = None,
         method: Method | None = None,
+        scored: Sequence[Split] = (),
     ) -> None:
         self.config, self.device = config, device
         if config.batch_size > len(train):
@@ -51,6 +54,8 @@ class Trainer:
         method.train()
         if config.shared("precision") == "bf16":
             train_encoders_in_bf16(method, device)
+        if isinstance(method.preprocess, Frozen):
+            method.preprocess.prepare(train, scored)
         allowed = {"train", *method.training_splits}
         self.inputs = Inputs(method, {n: s for n, s in given.items() if n in allowed}, device)
         self._parameters = dict(self._changing(method.named_parameters()))

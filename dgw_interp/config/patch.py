@@ -1,0 +1,66 @@
+"""Settings of patch DGW, our extension of the paper to photographs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+from dgw_interp.config.base import Config, Context, bounded
+from dgw_interp.errors import DGWError, warn
+
+_DESCENT = (
+    *("steps", "optimiser", "momentum", "lr", "weight_decay"),
+    *("decay", "decay_every", "eval_every"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PatchConfig(Config):
+    """The settings of `--method dgw --tokens patch`."""
+
+    method: str = "dgw"
+    tokens: Literal["patch"] = "patch"
+    backbone: str = "facebook/dinov2-small"
+    encoder: str = "linear"
+    steps: int = bounded(2, 2, 2)
+    """One fits the gate, and one the heads."""
+    batch_size: int = bounded(64, 2, 65_536)
+    """Images scored at once."""
+    selection: str = "last"
+    penalty: float = bounded(0.01, 1e-6, 1000)
+    """The weight of the intrinsic head's squared weights, on standardised features."""
+    bias_penalty: float = bounded(0.01, 1e-6, 1000)
+    """The same for the bias head."""
+    offset: float = bounded(1.0, 0, 10)
+    """The weight of the bias head's log-probabilities in the intrinsic head's training logits."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.backbone or self.encoder != "linear":
+            raise DGWError(
+                "Patch DGW reads a frozen vision transformer, and has no encoder of its own. "
+                f"Drop --encoder, and name a --backbone such as {PatchConfig.backbone}."
+            )
+
+    @property
+    def label(self) -> str:
+        return "Patch DGW"
+
+    @property
+    def path(self) -> str:
+        """The prediction always reads through A^i."""
+        return "workspace"
+
+    @classmethod
+    def names_backbone(cls, settings: Mapping[str, Any]) -> bool:
+        return True
+
+    @classmethod
+    def preset(cls, context: Context) -> dict[str, Any]:
+        return {}
+
+    @classmethod
+    def resolve(cls, method: str, context: Context) -> Self:
+        if idle := [name for name in _DESCENT if name in context.chosen]:
+            warn(f"Patch DGW is fitted to convergence, so {', '.join(idle)} was left out.")
+        chosen = {name: value for name, value in context.chosen.items() if name not in idle}
+        return super().resolve(method, replace(context, chosen=chosen))

@@ -1,0 +1,103 @@
+"""What happens to images before a method's own networks read them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dgw_interp.config.base import BackboneId, Config
+from dgw_interp.data.split import Split
+from dgw_interp.methods.stages import Images
+from dgw_interp.nn.backbones import Backbone
+from dgw_interp.tokens.cache import CachedTokens, cached_tokens, fill
+
+
+class Preprocess(nn.Module):
+    """Resizes and normalises images as the config says."""
+
+    mean: Tensor
+    std: Tensor
+    identity: BackboneId | None = None
+    """The frozen backbone that it ends with, if any."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.side = config.input_size
+        self.normalises = (config.mean, config.std) != (Config.mean, Config.std)
+        self.register_buffer("mean", torch.tensor(config.mean).view(3, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(config.std).view(3, 1, 1), persistent=False)
+
+    def forward(self, images: Images) -> Images:
+        if self.side and images.shape[-2:] != (self.side, self.side):
+            images = nn.functional.interpolate(images, self.side, mode="bilinear", antialias=True)
+        return (images - self.mean) / self.std if self.normalises else images
+
+
+class Frozen(Preprocess):
+    """A frozen backbone, whose features it standardises by those of the training images.
+
+    It takes pixels, or what `stored` gives for them.
+    """
+
+    centre: Tensor
+    scale: Tensor
+    patches = False
+    """Whether the cache must hold patch tokens."""
+
+    def __init__(self, config: Config, backbone: Backbone) -> None:
+        super().__init__(config)
+        self.backbone, self.side = backbone, backbone.side
+        self.identity = BackboneId(backbone.name, backbone.sha256)
+        if not self.patches:
+            self.register_buffer("centre", torch.zeros(backbone.width))
+            self.register_buffer("scale", torch.ones(backbone.width))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return ((images if images.ndim == 2 else self.backbone(images)) - self.centre) / self.scale
+
+    def cached(self, split: Split) -> CachedTokens:
+        """The backbone's output for a split."""
+        return cached_tokens(self.backbone, split.images, patches=self.patches)
+
+    def stored(self, cached: CachedTokens) -> np.ndarray:
+        """What stands in for each image's pixels."""
+        return cached.read("pooled").numpy()
+
+    def prepare(self, train: Split, others: Sequence[Split]) -> None:
+        """Run the backbone on every image of a run, and learn the features' means and scales."""
+        fill(self.backbone, [split.images for split in (train, *others)], patches=self.patches)
+        if not self.patches:
+            deviation, mean = torch.std_mean(self.cached(train).read("pooled"), dim=0)
+            self.centre.copy_(mean)
+            self.scale.copy_(deviation.where(deviation > 1e-6 * mean.abs(), 1))
+
+
+class FrozenPatches(Frozen):
+    """A frozen ViT. It gives each image's last and early patch tokens, in that order."""
+
+    patches = True
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.ndim == 5:
+            return images
+        tokens = self.backbone.tokens(images)
+        return torch.stack([tokens.last, tokens.early], dim=1).unflatten(2, self.backbone.cells())
+
+    def stored(self, cached: CachedTokens) -> np.ndarray:
+        return _PatchRows(cached)  # type: ignore[return-value]
+
+
+class _PatchRows:
+    """Stands in for an array of patch tokens, which would not fit in memory."""
+
+    def __init__(self, cached: CachedTokens) -> None:
+        self.cached = cached
+
+    def __len__(self) -> int:
+        return len(self.cached)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
+        some = self.cached.take(rows)
+        both = torch.stack([some.read("last"), some.read("early")], dim=1)
+        return both.unflatten(2, some.grid).numpy()
