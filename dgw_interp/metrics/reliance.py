@@ -39,14 +39,14 @@ def _difference(value: float, centre: float, half: float, images: int) -> Estima
     return Estimate(float(value), float(low), float(high), images)
 
 
-def paired_difference(after: Flags, before: Flags) -> Estimate:
-    """The rise in a rate on the same images.
+def paired_difference(after: Flags, before: Flags, z: float = _Z) -> Estimate:
+    """The rise in a rate on the same images, with an interval of `z` standard errors each way.
 
     Half an image is added to each of the four outcomes, so that the interval never has width 0.
     """
     count = len(after) + 2
     gained, lost = (after & ~before).sum() + 0.5, (before & ~after).sum() + 0.5
-    half = _Z * np.sqrt(gained + lost - (gained - lost) ** 2 / count) / count
+    half = z * np.sqrt(gained + lost - (gained - lost) ** 2 / count) / count
     return _difference(after.mean() - before.mean(), (gained - lost) / count, half, len(after))
 
 
