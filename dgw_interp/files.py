@@ -1,12 +1,14 @@
 """Writing files so that a crash or a full disk never leaves half of one."""
 
+import csv
+import io
 import json
 import math
 import os
 import re
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -76,6 +78,20 @@ def to_json(value: Any) -> str:
     text = json.dumps(plain(value), indent=1, allow_nan=False)
     numbers = re.compile(r"\[\n((?: *(?:[-+.\deE]+|null),?\n)+) *\]")
     return numbers.sub(lambda found: f"[{' '.join(found[1].split())}]", text) + "\n"
+
+
+def to_csv(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Rows with the same keys. Text that a spreadsheet would run gets an apostrophe in front."""
+
+    def cell(value: object) -> object:
+        if isinstance(value, str) and (value[:1].isspace() or value.startswith(tuple("=+-@"))):
+            return f"'{value}"
+        return f"{value:.9g}" if isinstance(value, float) else value
+
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(rows[0])
+    writer.writerows(map(cell, row.values()) for row in rows)
+    return text.getvalue()
 
 
 def safe_name(text: str) -> str:
