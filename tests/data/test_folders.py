@@ -119,7 +119,7 @@ def test_the_cache_is_mapped_and_notices_changes(tmp_path, monkeypatch):
     os.utime(save(changed, 99), ns=(before.st_atime_ns, before.st_mtime_ns))
     second = dataset(table)
     assert (second.train.images[0] == pixels(99).transpose(2, 0, 1)).all()
-    stored = list(cache.folder().glob("images/*.u8"))
+    stored = list(cache.folder().glob("images/*.npy"))
     assert len(stored) == 3
 
     for path, cut in zip(stored, (0, 100, -3), strict=True):

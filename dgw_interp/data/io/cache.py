@@ -11,17 +11,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.format import open_memmap
+from numpy.typing import DTypeLike
 
 from dgw_interp.data.io.progress import counted
 from dgw_interp.errors import DGWError
-from dgw_interp.files import atomic
+from dgw_interp.files import atomic, write
 
-VERSION = 1
+VERSION = 2
 """Part of every key. Raise it when a change to the code changes cached pixels."""
 IN_MEMORY_BYTES = 2**29
 _PIECE_BYTES = 2**21
 
 Notes = dict[str, Any]
+Make = Callable[[Notes], Iterable[np.ndarray]]
 
 
 def folder() -> Path:
@@ -63,15 +66,15 @@ def pieces(shape: tuple[int, ...]) -> list[np.ndarray]:
 
 
 def stored(
-    slot: str, key: str, shape: tuple[int, ...], make: Callable[[Notes], Iterable[np.ndarray]]
+    slot: str, key: str, shape: tuple[int, ...], make: Make, dtype: DTypeLike = np.uint8
 ) -> tuple[np.ndarray, Notes]:
-    """A read-only uint8 array of at most `shape[0]` rows, and the notes made with it.
+    """A read-only array of at most `shape[0]` rows, and the notes made with it.
 
     `make(notes)` yields the rows piece by piece, and runs only if nothing is stored for `key`.
     A new key replaces what was stored in the same `slot`.
     """
-    path = folder() / "images" / f"{slot}-{key}.u8"
-    if found := _open(path, shape):
+    path = folder() / "images" / f"{slot}-{key}.npy"
+    if found := _open(path):
         return found
     from filelock import FileLock
 
@@ -79,12 +82,12 @@ def stored(
         path.parent.mkdir(parents=True, exist_ok=True)
         # Runs that start together wait for the first, and do not repeat its work.
         with FileLock(path.with_name(f"{slot}.lock")):
-            if not _open(path, shape):
+            if not _open(path):
                 for stale in (*path.parent.glob(f"{slot}-*"), *path.parent.glob(f".{slot}-*")):
                     with suppress(OSError):
                         stale.unlink()
-                _write(path, shape, make)
-            if found := _open(path, shape):
+                _write(path, shape, make, dtype)
+            if found := _open(path):
                 return found
         raise OSError("a file that was just written cannot be read")
     except OSError as error:
@@ -95,11 +98,9 @@ def stored(
         raise
 
 
-def _write(
-    path: Path, shape: tuple[int, ...], make: Callable[[Notes], Iterable[np.ndarray]]
-) -> None:
-    """Write the pixels, then a JSON trailer, then the trailer's length."""
-    needed, free = math.prod(shape), shutil.disk_usage(path.parent).free
+def _write(path: Path, shape: tuple[int, ...], make: Make, dtype: DTypeLike) -> None:
+    """Write the array, and then the JSON file that says that it is whole."""
+    needed, free = math.prod(shape) * np.dtype(dtype).itemsize, shutil.disk_usage(path.parent).free
     if needed > free:
         raise DGWError(
             f"{shape[0]:,} images of {shape[-2]} x {shape[-1]} pixels need {needed / 1e9:.1f} GB "
@@ -108,34 +109,26 @@ def _write(
         )
     notes: Notes = {}
     content, rows = hashlib.sha256(), 0
-    with atomic(path) as scratch, scratch.open("wb") as file:
+    with atomic(path) as scratch:
+        array = open_memmap(scratch, "w+", dtype, shape)
         for piece in make(notes):
-            raw = piece.tobytes()
-            content.update(raw)
-            file.write(raw)
+            array[rows : rows + len(piece)] = piece
+            content.update(array[rows : rows + len(piece)].tobytes())
             rows += len(piece)
-        trailer = json.dumps({"rows": rows, "sha256": content.hexdigest(), "notes": notes}).encode()
-        file.write(trailer + len(trailer).to_bytes(8, "little"))
+        del array
+    about = {"rows": rows, "sha256": content.hexdigest(), "notes": notes}
+    write(path.with_suffix(".json"), json.dumps(about))
 
 
-def _open(path: Path, shape: tuple[int, ...]) -> tuple[np.ndarray, Notes] | None:
+def _open(path: Path) -> tuple[np.ndarray, Notes] | None:
     """What `_write` wrote, or None if it is absent or damaged."""
     try:
-        with path.open("rb") as file:
-            end = file.seek(-8, os.SEEK_END)
-            length = int.from_bytes(file.read(8), "little")
-            size = file.seek(end - length)
-            trailer = json.loads(file.read(length))
-            shape = (trailer["rows"], *shape[1:])
-            if math.prod(shape) != size:
-                return None
-            if not size:
-                return np.empty(shape, np.uint8), trailer["notes"]
-            array: Any = np.memmap(file, np.uint8, "r", shape=shape)
+        about = json.loads(path.with_suffix(".json").read_bytes())
+        array: Any = open_memmap(path, "r")[: about["rows"]].view(np.memmap)
         # Slices and copies of a memory map do not inherit attributes.
-        array.sha256 = trailer["sha256"]
-        return array, trailer["notes"]
-    except (OSError, ValueError, KeyError, TypeError, OverflowError):
+        array.sha256 = about["sha256"]
+        return array, about["notes"]
+    except Exception:  # A damaged header raises almost any type.
         return None
 
 
