@@ -8,15 +8,18 @@ from typing import Any, Self, get_type_hints
 
 from dgw_interp.config.sources import SOURCES
 from dgw_interp.errors import DGWError, unknown
+from dgw_interp.validation import checked
 
 NAMED = tuple(SOURCES)
 IN_MEMORY = "in-memory"
 """The source of data handed over in Python, which no recipe can load again."""
 
-PLANTS = ("colour", "square", "corruption")
+PLANTS = ("colour", "square", "corruption", "background", "watermark")
+PHOTOGRAPH_PLANTS = ("background", "watermark")
+SCENE_SIDE = 168
 CORRUPTION_SETS = ("printed", "type0", "type1")
-COLUMNS = ("path_column", "label_column", "bias_column", "split_column")
-TABLE_OPTIONS = (*COLUMNS, "image_root")
+COLUMNS = ("path_column", "label_column", "bias_column", "split_column", "group_column")
+TABLE_OPTIONS = (*COLUMNS, "mask_column", "bias_bins", "image_root")
 MAX_IMAGE_SIZE = 1024
 MAX_TEXT = 4096
 
@@ -40,6 +43,11 @@ def absolute(path: str | os.PathLike[str]) -> str:
     return os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111
 
 
+def name_or_path(source: str | os.PathLike[str]) -> str | os.PathLike[str]:
+    """What a user means by `source`. A folder called `bar` wins over the set of that name."""
+    return absolute(source) if source == "bar" and Path(source).exists() else source
+
+
 def flag(name: str) -> str:
     """The command-line flag of a recipe's field."""
     special = {"source": "data", "seed": "data-seed", "root": "data-root"}
@@ -57,7 +65,9 @@ class DataSpec:
     seed: int = 0
     """Seeds planting and splitting. It is independent of the training seed."""
     plant: str | None = None
-    """The bias to plant: colour, square or corruption."""
+    """The bias to plant: colour, square, corruption, background or watermark."""
+    scenes: str | None = None
+    """For a planted background, a folder with a subfolder of images for each kind of scene."""
     clutter: bool = False
     """Scatter grey stroke fragments around the object, beside a planted square."""
     without_embedded_test: bool = False
@@ -68,14 +78,25 @@ class DataSpec:
     """The strength of the corruptions, from 1 to 5."""
     image_size: int | None = None
     """Resize every image to this many pixels a side."""
+    pixel_range: tuple[float, float] | None = None
+    """The values in the image files that become black and white."""
     path_column: str | None = None
     label_column: str | None = None
-    bias_column: str | None = None
+    bias_column: str | tuple[str, ...] | None = None
+    """One column, or several, of which the first is the split's `bias`."""
+    bias_bins: int | None = None
+    """How many quantiles numeric bias columns are cut into; 0 keeps each number as a value."""
     split_column: str | None = None
+    group_column: str | None = None
+    """Rows that share a value, such as a patient, stay in one drawn split."""
+    mask_column: str | None = None
+    """Paths of true object masks, which become `regions["intrinsic"]`."""
     image_root: str | None = None
     """The folder that a table's relative paths start from. By default, the table's own."""
     skip_bad: bool = False
     """Leave out unreadable images and incomplete rows, which are otherwise refused."""
+    splits_of: "DataSpec | None" = None
+    """How a model's training data was read. Images that it shares keep the split they had there."""
     root: str | None = field(default=None, compare=False)
     """Where a named set's files were found. Only a hint: it does not change the data."""
 
@@ -84,17 +105,25 @@ class DataSpec:
             object.__setattr__(self, "conflict", parse_conflict(self.conflict))
         if self.plant == "color":
             object.__setattr__(self, "plant", "colour")
-        for name in ("source", "image_root", "root"):
+        for name in ("source", "scenes", "image_root", "root"):
             value = getattr(self, name)
             named = name == "source" and value in (*SOURCES, IN_MEMORY)
             if value and not named and isinstance(value, str | os.PathLike):
                 object.__setattr__(self, name, absolute(value))
+        if isinstance(self.bias_column, list | tuple):
+            columns = tuple(self.bias_column)
+            object.__setattr__(self, "bias_column", columns[0] if len(columns) == 1 else columns)
+        if isinstance(self.splits_of, dict) and "splits_of" not in self.splits_of:
+            object.__setattr__(self, "splits_of", DataSpec.from_dict(self.splits_of))
         self._check_values()
         self._check_effects()
 
     def _check_values(self) -> None:
         for name, kind in get_type_hints(type(self)).items():
             value = getattr(self, name)
+            if name in ("bias_column", "pixel_range"):
+                object.__setattr__(self, name, checked(kind, value))
+                continue
             wrong = not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool)
             if wrong or (isinstance(value, str) and (not value or "\0" in value)):
                 raise DGWError(f"{flag(name)} cannot be {value!r:.60}. See --help for its values.")
@@ -115,12 +144,22 @@ class DataSpec:
         plain = self.base == self.source
         applies = {
             "plant": (plain, "sets without a planted bias, such as mnist"),
+            "scenes": (self.plant == "background", "--plant background"),
+            "pixel_range": (self.is_path, "image files"),
             "clutter": (self.planted == "square", "decoy-mnist, decoy-mini and --plant square"),
             "without_embedded_test": (self.base == "mnist", "cmnist, decoy-mnist and mnist"),
             "corruptions": (self.planted == "corruption", "cifar10c and --plant corruption"),
             "level": (self.planted == "corruption", "cifar10c and --plant corruption"),
             **dict.fromkeys(TABLE_OPTIONS, (self.is_path, "label tables")),
         }
+        if self.plant == "background" and not self.scenes:
+            raise DGWError(
+                "--plant background needs --scenes DIR, with a folder for each kind of scene."
+            )
+        if self.pixel_range and self.pixel_range[0] >= self.pixel_range[1]:
+            raise DGWError("--pixel-range is the value of black and then that of white: 0 4095.")
+        if len(set(self.bias_columns)) < len(self.bias_columns):
+            raise DGWError("--bias-column names one column twice. Name each once.")
         for name in self.to_dict():
             if name in applies and not applies[name][0]:
                 raise DGWError(
@@ -134,6 +173,11 @@ class DataSpec:
         return self.source not in (*SOURCES, IN_MEMORY)
 
     @property
+    def bias_columns(self) -> tuple[str, ...]:
+        """The columns that `bias_column` names."""
+        return (self.bias_column,) if isinstance(self.bias_column, str) else self.bias_column or ()
+
+    @property
     def base(self) -> str:
         """The source of the images before any bias is planted."""
         return (self.source in SOURCES and SOURCES[self.source].base) or self.source
@@ -144,20 +188,25 @@ class DataSpec:
         return (self.source in SOURCES and SOURCES[self.source].plant) or self.plant
 
     def resolved(self) -> Self:
-        """The recipe with the default ratio filled in: 0.5%, or 5% for the embedded digits."""
-        if self.conflict is None and (self.planted or self.source == "bffhq"):
-            named = SOURCES.get(self.source)
-            return replace(self, conflict=named.conflict if named else 0.5)
-        return self
+        """The recipe with defaults filled in: 0.5% conflicting, or 5% for the small sets."""
+        values: dict[str, Any] = {}
+        if self.conflict is None and self.plant in PHOTOGRAPH_PLANTS:
+            values["conflict"] = 5
+        elif self.conflict is None and (self.planted or self.source == "bffhq"):
+            values["conflict"] = SOURCES[self.source].conflict if self.source in SOURCES else 0.5
+        if self.plant == "background" and not self.image_size:
+            values["image_size"] = SCENE_SIDE
+        return replace(self, **values) if values else self
 
     @property
     def name(self) -> str:
         """A short name for tables and files, such as `cmnist-0.5`."""
         path, conflict = Path(self.source), self.resolved().conflict
-        if re.fullmatch(r"[\d.]+pct", path.name):
+        generic = self.plant in PHOTOGRAPH_PLANTS and path.stem in ("labels", "metadata")
+        if generic or re.fullmatch(r"[\d.]+pct", path.name):
             path = path.parent
         parts = [
-            re.sub(r"(?i)\.(csv|tsv|txt)$", "", path.name),
+            re.sub(r"(?i)\.(csv|tsv|txt|jsonl)$", "", path.name),
             self.plant,
             "clutter" if self.clutter else None,
             None if self.corruptions == "printed" else self.corruptions,
@@ -169,7 +218,16 @@ class DataSpec:
     def to_dict(self) -> dict[str, Any]:
         """The values that differ from their defaults, so that new fields leave old recipes be."""
         values = ((item, getattr(self, item.name)) for item in fields(self))
-        return {item.name: value for item, value in values if value != item.default}
+        stored = {item.name: value for item, value in values if value != item.default}
+        return stored | ({"splits_of": self.splits_of.to_dict()} if self.splits_of else {})
+
+    def flags(self) -> list[str]:
+        """The words that name this data on the command line. A checkpoint supplies `splits_of`."""
+        words = []
+        for name, value in replace(self, splits_of=None).to_dict().items():
+            values = () if value is True else value if isinstance(value, tuple) else (value,)
+            words += [flag(name), *map(str, values)]
+        return words
 
     @classmethod
     def from_dict(cls, values: Any) -> Self:

@@ -10,8 +10,8 @@ class Source:
     """A set that `--data` knows by name."""
 
     reader: str
-    """A module whose `read_named(recipe, roots)` finds or downloads the set, and returns a `Found`.
-    If it can do neither, it raises `MissingDataError`."""
+    """A module whose `read_named(recipe, roots)` finds or downloads the set, and returns a `Found`
+    or a `Listing`. If it can do neither, it raises `MissingDataError`."""
     family: str = "other"
     """Whose presets suit it."""
     base: str | None = None
@@ -19,6 +19,8 @@ class Source:
     plant: str | None = None
     conflict: float = 0.5
     """The default percentage of conflicting images."""
+    drawn: bool = False
+    """Whether it lacks a split, which is then drawn as for a folder."""
 
 
 SOURCES = {
@@ -32,6 +34,7 @@ SOURCES = {
     "mnist-mini": Source(_HERE + "mnist", "cmnist", conflict=5),
     "fashion-mnist": Source(_HERE + "mnist", "cmnist"),
     "cifar10": Source(_HERE + "cifar", "cifar10c"),
+    "bar": Source(_HERE + "named_files", drawn=True),
 }
 
 FORMATS = {
@@ -40,7 +43,8 @@ FORMATS = {
     "IDX files": _HERE + "mnist",
     "CIFAR's batches": _HERE + "cifar",
     "LfF's arrays": _HERE + "lff",
+    "files named by class": _HERE + "named_files",
     "class folders": _HERE + "folders",
 }
 """What a path may hold, and a module with `matches(path)` and `read(path, recipe)`, which returns
-a `Found`. The first that matches reads it."""
+a `Found` or a `Listing` of image files. The first that matches reads it."""

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from dgw_interp.config.data import DataSpec
-from dgw_interp.data import labelling
+from dgw_interp.config.data import PHOTOGRAPH_PLANTS, DataSpec
+from dgw_interp.data import dividing, labelling, leaks
 from dgw_interp.data.io import cache
 from dgw_interp.data.io.images import resize
 from dgw_interp.data.io.progress import note
+from dgw_interp.data.joining import subset
 from dgw_interp.data.planting.plant import plant
-from dgw_interp.data.sets import SPLITS, Dataset, fingerprint
+from dgw_interp.data.sets import BALANCED, SPLITS, Dataset, fingerprint
 from dgw_interp.data.split import Split
 from dgw_interp.errors import DGWError
 
@@ -21,21 +22,38 @@ def assemble(given: Mapping[str, Split], recipe: DataSpec, family: str) -> Datas
     source = recipe.source
     splits = _with_shared_names(given)
     first = next(iter(splits.values()))
-    labelling.check_classes({p: s.labels for p, s in splits.items()}, first.class_names, source)
+    labels = {part: split.labels for part, split in splits.items() if len(split) or not split.part}
+    labelling.check_classes(labels, first.class_names, source)
     sizes = {part: split.images.shape[2:] for part, split in splits.items()}
     if len(set(sizes.values())) > 1 and not recipe.image_size:
         raise DGWError(f"The splits of {source} differ in image size: {sizes}. Pass --image-size.")
     if len(splits) < len(SPLITS):
         splits = _three_splits(splits, recipe)
+    if recipe.plant == "background":
+        splits = leaks.without_copies(splits, source)
+    elif family == "other":
+        leaks.warn_of_copies(splits, source)
+    plain = splits["validation"]
     if recipe.planted:
         if any(split.bias is not None for split in splits.values()):
             note(f"The planted {recipe.planted} replaces the bias labels of {source}.")
         splits = {part: plant(split, part, recipe) for part, split in splits.items()}
     splits = {
-        part: replace(_finished(split, recipe.image_size), name=f"{recipe.name} {part}")
+        part: replace(_finished(split, recipe.image_size), name=f"{recipe.name} {part}", part=part)
         for part, split in labelling.with_aligned_bias(splits, source).items()
     }
-    return Dataset(**splits, recipe=recipe, fingerprint=fingerprint(splits), family=family)
+
+    def balance() -> Split:
+        split = _finished(plant(plain, BALANCED, recipe), recipe.image_size)
+        return replace(split, name=f"{recipe.name} {BALANCED}", part="validation")
+
+    return Dataset(
+        **splits,
+        recipe=recipe,
+        fingerprint=fingerprint(splits),
+        family=family,
+        balance=balance if recipe.plant in PHOTOGRAPH_PLANTS else None,
+    )
 
 
 def _with_shared_names(splits: Mapping[str, Split]) -> dict[str, Split]:
@@ -59,18 +77,16 @@ def _with_shared_names(splits: Mapping[str, Split]) -> dict[str, Split]:
 
 def _three_splits(splits: dict[str, Split], recipe: DataSpec) -> dict[str, Split]:
     """Only training images are ever divided, so the other splits are marked, not indexed."""
-    train = splits["train"]
-    marks = {part: np.array([-1]) for part in splits} | {"train": np.arange(len(train))}
-    rows = labelling.three_splits(marks, train.labels, train.bias, recipe.seed, recipe.source)
+    train = splits.get("train") or next(iter(splits.values()))
+    marks = {part: np.array([-1]) if part != "train" else np.arange(len(train)) for part in splits}
+    rows = dividing.three_splits(marks, train.labels, train.bias, recipe, recipe.source)
     whole = splits.get("test", splits.get("validation", train))
-    return {part: whole if at[0] < 0 else _subset(train, at) for part, at in rows.items()}
-
-
-def _subset(split: Split, rows: np.ndarray) -> Split:
-    """`split.take`, except that many images go to the cache and not into memory."""
-    shape = (len(rows), *split.images.shape[1:])
-    images = cache.derived(shape, lambda at: split.images[rows[at]], of=(split.images, rows))
-    return replace(replace(split, images=split.images[:, :0]).take(rows), images=images)
+    return {
+        part: (splits.get(part, whole) if "train" not in splits else whole)
+        if -1 in at
+        else replace(subset(train, at), drawn=part != "train")
+        for part, at in rows.items()
+    }
 
 
 def _finished(split: Split, side: int | None) -> Split:

@@ -1,15 +1,14 @@
-"""What labels imply: the three splits, each class's aligned bias, and what is refused."""
+"""What labels imply: which bias values go with each class, and what is refused."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from dgw_interp.data.draws import Draws
 from dgw_interp.data.io import limits
-from dgw_interp.data.io.progress import note, some
+from dgw_interp.data.io.progress import some
 from dgw_interp.data.sets import SPLITS
-from dgw_interp.data.split import Labels, Split
+from dgw_interp.data.split import Aligned, Labels, Split
 from dgw_interp.errors import DGWError, warn
 
 
@@ -38,15 +37,15 @@ def check_names(classes: Sequence[str], bias: Sequence[str], source: str) -> Non
 
 
 def check_classes(labels: Mapping[str, Labels], names: Sequence[str], source: str) -> None:
-    """Refuse an empty split, a single class, and a class that training lacks."""
+    """Refuse an empty split, a single class, and a class that training lacks.
+
+    Data without training images may hold any classes.
+    """
     for part, values in labels.items():
         if not len(values):
             raise DGWError(f"The {part} split of {source} is empty. Give it some images.")
     if "train" not in labels:
-        raise DGWError(
-            f"The train split of {source} is empty. Add training images, or name no splits at "
-            "all and they will be drawn at random."
-        )
+        return
     trained = np.unique(labels["train"])
     for part, values in labels.items():
         if unseen := [repr(names[index]) for index in np.setdiff1d(values, trained)]:
@@ -60,44 +59,6 @@ def check_classes(labels: Mapping[str, Labels], names: Sequence[str], source: st
         )
 
 
-def three_splits(
-    rows: Mapping[str, np.ndarray], labels: Labels, bias: Labels | None, seed: int, source: str
-) -> dict[str, np.ndarray]:
-    """The rows of train, validation and test, given those of the splits that the source has."""
-    rows = dict(rows)
-    if set(rows) == {"train"}:
-        rows["train"], rows["test"] = _draw(rows["train"], labels, bias, 0.2, Draws(seed, "test"))
-        share, told = 1 / 8, "names no splits: 70% train, 10% validation and 20% test were drawn"
-    else:
-        share, told = 0.1, "has no validation split: 10% of its training images were set aside"
-    if "test" not in rows:
-        warn(f"{source} has no test split, so its validation split is used as the test split.")
-        rows["test"] = rows.pop("validation")
-        told = "needs another validation split: 10% of its training images were set aside"
-    if "validation" not in rows:
-        draws = Draws(seed, "validation")
-        rows["train"], rows["validation"] = _draw(rows["train"], labels, bias, share, draws)
-        note(f"{source} {told}, from each class, with --data-seed {seed}.")
-    for part in SPLITS:
-        if not len(rows[part]):
-            raise DGWError(f"{source} has too few images to fill a {part} split. Add more.")
-    return {part: rows[part] for part in SPLITS}
-
-
-def _draw(
-    rows: np.ndarray, labels: Labels, bias: Labels | None, share: float, draws: Draws
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that stay and those drawn: a share of each class, spread over its bias values."""
-    order = rows[draws.order(len(rows))]
-    order = order[np.lexsort((labels[order],) if bias is None else (bias[order], labels[order]))]
-    drawn = []
-    for members in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
-        count = min(max(1, round(share * len(members))), len(members) - 1)
-        drawn.append(members[(2 * np.arange(count) + 1) * len(members) // max(1, 2 * count)])
-    chosen = np.sort(np.concatenate(drawn))
-    return np.setdiff1d(rows, chosen), chosen
-
-
 def group_counts(split: Split) -> np.ndarray:
     """How many images have each class (rows) and bias value (columns; one without labels)."""
     columns = len(split.bias_names) if split.bias is not None else 1
@@ -105,24 +66,33 @@ def group_counts(split: Split) -> np.ndarray:
     return np.bincount(groups, minlength=len(split.class_names) * columns).reshape(-1, columns)
 
 
+def over_represented(split: Split) -> Aligned:
+    """The bias values whose share of a class exceeds their share of all other images.
+
+    Each class is aligned with the value of the largest excess. The table also holds every value
+    whose excess is two standard errors or more.
+    """
+    counts = group_counts(split)
+    own = counts.sum(axis=1, keepdims=True)
+    rest = np.maximum(counts.sum() - own, 1)
+    excess = counts / np.maximum(own, 1) - (counts.sum(axis=0) - counts) / rest
+    pooled = counts.sum(axis=0) / counts.sum()
+    error = np.sqrt(pooled * (1 - pooled) * (1 / np.maximum(own, 1) + 1 / rest))
+    flat = (excess.max(axis=1) < 1e-9) & counts.any(axis=1)
+    if names := [repr(split.class_names[index]) for index in np.flatnonzero(flat)]:
+        warn(
+            f"No bias value is more common for {some(names)} than for other classes in "
+            f"{split.name}, so which of those images count as aligned is arbitrary. Rely on the "
+            "accuracy of each group."
+        )
+    aligned = np.where(flat, most_common_bias(split), excess.argmax(axis=1))
+    return Aligned.of(aligned.tolist(), (excess > 1e-9) & (excess >= 2 * error) & (own < own.sum()))
+
+
 def most_common_bias(split: Split) -> tuple[int, ...]:
     """Each class's most common bias value. A tie goes to the value that others use least."""
     counts = group_counts(split)
-    tied = ((counts == counts.max(axis=1, keepdims=True)) & (counts > 0)).sum(axis=1) > 1
-    if names := [repr(split.class_names[index]) for index in np.flatnonzero(tied)]:
-        warn(
-            f"No one bias value is the most common for {some(names)} in {split.name}, so which of "
-            "those images count as aligned is arbitrary. Rely on the accuracy of each group."
-        )
-    aligned = (counts + counts / (counts.sum(axis=0) + 1)).argmax(axis=1)
-    common = aligned[counts.any(axis=1)]
-    if len(common) > 1 and np.ptp(common) == 0 and not tied.any():
-        warn(
-            f"{split.bias_names[common[0]]!r} is the most common bias value of every class in "
-            f"{split.name}, so all other images count as conflicting, even those that the shortcut "
-            "gets right. Rely on the worst group, not on conflicting accuracy."
-        )
-    return tuple(aligned.tolist())
+    return tuple((counts + counts / (counts.sum(axis=0) + 1)).argmax(axis=1).tolist())
 
 
 def pairing(split: Split, aligned: Sequence[int]) -> str:
@@ -132,18 +102,26 @@ def pairing(split: Split, aligned: Sequence[int]) -> str:
 
 
 def with_aligned_bias(splits: Mapping[str, Split], source: str) -> dict[str, Split]:
-    """The splits, each told which bias value goes with each class in training."""
-    labelled = [part for part in SPLITS if splits[part].bias is not None]
-    if not labelled:
-        return dict(splits)
-    first = splits[labelled[0]]
-    aligned = first.aligned_bias
-    if not aligned:
-        aligned = most_common_bias(replace(first, name=f"the {labelled[0]} split of {source}"))
-        if labelled[0] != "train":
-            warn(
-                f"The train split of {source} has no bias labels, so the aligned pairs come from "
-                f"its {labelled[0]} split: {pairing(first, aligned)}. Check that training is "
-                "skewed the same way."
-            )
-    return {part: replace(split, aligned_bias=aligned) for part, split in splits.items()}
+    """The splits, each told which value of each attribute goes with each class in training."""
+    aligned: dict[str, tuple[int, ...]] = {}
+    for part in (part for part in SPLITS if len(splits[part])):
+        for name in (name for name in splits[part].attributes if name not in aligned):
+            first = replace(splits[part].by(name), name=f"the {part} split of {source}")
+            aligned[name] = first.aligned_bias or over_represented(first)
+            if part != "train" and not first.aligned_bias:
+                warn(
+                    f"The train split of {source} has no bias labels, so the aligned pairs come "
+                    f"from its {part} split: {pairing(first, aligned[name])}. Check that training "
+                    "is skewed the same way."
+                )
+    return {
+        part: replace(
+            split,
+            aligned_bias=aligned.get(split.attribute, split.aligned_bias),
+            other_attributes={
+                name: replace(one, aligned=aligned.get(name, ()))
+                for name, one in split.other_attributes.items()
+            },
+        )
+        for part, split in splits.items()
+    }

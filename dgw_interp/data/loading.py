@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from dgw_interp.config.data import IN_MEMORY, DataSpec
+from dgw_interp.config.data import IN_MEMORY, DataSpec, name_or_path
 from dgw_interp.data.assembly import assemble
 from dgw_interp.data.formats.arrays import to_split
 from dgw_interp.data.sets import Dataset
@@ -24,7 +24,7 @@ def dataset(
     `conflict` is a percentage, `root` says where a named set's files are, and `options` are the
     other fields of `DataSpec`, such as `seed`, `plant`, `clutter` and `image_size`.
     """
-    values = {"source": source, "conflict": conflict, "root": root, **options}
+    values = {"source": name_or_path(source), "conflict": conflict, "root": root, **options}
     return load_dataset(DataSpec.from_dict(values))
 
 
@@ -52,5 +52,5 @@ def _check_conflict(recipe: DataSpec) -> None:
     if recipe.conflict is not None and not recipe.planted:
         raise DGWError(
             f"--conflict sets the ratio of a planted bias, and {recipe.source} has none. "
-            "Leave it out, or add --plant colour, square or corruption."
+            "Leave it out, or add --plant, as in --plant watermark."
         )

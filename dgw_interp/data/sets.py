@@ -1,17 +1,18 @@
 """A data set: three splits, the recipe that made them and a fingerprint of their content."""
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-
-import numpy as np
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 
 from dgw_interp.config.data import DataSpec
 from dgw_interp.data.io.cache import digest
-from dgw_interp.data.split import Split
-from dgw_interp.errors import unknown
+from dgw_interp.data.joining import joined
+from dgw_interp.data.split import UNLABELLED, Split
+from dgw_interp.errors import DGWError, unknown
 
 SPLITS = ("train", "validation", "test")
+BALANCED = "balanced-validation"
 SPLIT_NAMES = {"val": "validation", "valid": "validation", **{name: name for name in SPLITS}}
 
 
@@ -20,7 +21,8 @@ class Dataset:
     """Training, validation and test images with the same classes and size.
 
     The images have the size that a model should see: nothing needs resizing later. BFFHQ, stored
-    at 128 px, is enlarged to 224 px when it is decoded.
+    at 128 px, is enlarged to 224 px when it is decoded. Data that only tests a model has empty
+    training and validation splits.
     """
 
     train: Split
@@ -32,6 +34,8 @@ class Dataset:
     """A hash of the pixels, labels and bias labels of the three splits, in order."""
     family: str = "other"
     """Whose presets suit it: `cmnist`, `cifar10c`, `bffhq` or `other`."""
+    balance: Callable[[], Split] | None = None
+    """Makes `balanced_validation`."""
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{len(self.split(name))} {name}" for name in SPLITS)
@@ -42,28 +46,40 @@ class Dataset:
         """A short name, such as `cmnist-0.5`."""
         return self.recipe.name
 
-    def split(self, name: str) -> Split:
-        """The split called train, validation (also val or valid) or test; or `all` three joined."""
-        if name.lower() == "all":
-            return self._joined()
-        if name.lower() not in SPLIT_NAMES:
-            raise unknown("split", name, (*SPLITS, "all"))
-        return getattr(self, SPLIT_NAMES[name.lower()])
+    @cached_property
+    def balanced_validation(self) -> Split | None:
+        """For a planted background or watermark, the validation images balanced as the test is.
 
-    def _joined(self) -> Split:
-        parts = [self.split(name) for name in SPLITS]
-        biases = [part.bias for part in parts if part.bias is not None]
-        regions = [name for name in self.test.regions if all(name in p.regions for p in parts)]
-        return replace(
-            self.test,
-            images=np.concatenate([part.images for part in parts]),
-            labels=np.concatenate([part.labels for part in parts]),
-            bias=np.concatenate(biases) if len(biases) == len(parts) else None,
-            regions={name: np.concatenate([p.regions[name] for p in parts]) for name in regions},
-            files=sum((p.files for p in parts), ()) if all(p.files for p in parts) else (),
-            repaint=None,
-            name=f"{self.name} (all splits)",
-        )
+        Choosing anything on them uses bias labels, which a method must declare.
+        """
+        return self.balance and self.balance()
+
+    def split(self, name: str, limit: int | None = None, seed: int = 0) -> Split:
+        """The split called train, validation (also val or valid) or test; or `all` three joined.
+
+        With a `limit`, only that many of its images are drawn, and no others are read.
+        """
+        if name.lower() == "all":
+            parts = [getattr(self, part) for part in SPLITS]
+            return joined(parts, f"{self.name} (all splits)", limit, seed)
+        if name.lower() == BALANCED and self.balanced_validation:
+            return self.balanced_validation.sample(limit, seed)
+        if name.lower() not in SPLIT_NAMES:
+            raise unknown("split", name, (*SPLITS, "all", *([BALANCED] if self.balance else [])))
+        return getattr(self, SPLIT_NAMES[name.lower()]).sample(limit, seed)
+
+    def check_trainable(self) -> None:
+        """Refuse data that can only test a model."""
+        if self.test.class_names == UNLABELLED:
+            raise DGWError(
+                f"{self.recipe.source} holds no images in class folders, so nothing can be trained "
+                "on it. Sort them into <class>/ or <split>/<class>/, or name a label table."
+            )
+        if not len(self.train):
+            raise DGWError(
+                f"The train split of {self.recipe.source} is empty. Add training images, or name "
+                "no splits at all and they will be drawn at random."
+            )
 
 
 def fingerprint(splits: Mapping[str, Split]) -> str:

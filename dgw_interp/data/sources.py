@@ -7,8 +7,9 @@ from pathlib import Path
 
 from dgw_interp.config.data import IN_MEMORY, TABLE_OPTIONS, DataSpec, flag
 from dgw_interp.config.sources import FORMATS, SOURCES
-from dgw_interp.data.formats import folders, release, tables
+from dgw_interp.data.formats import folders, listing, release, tables
 from dgw_interp.data.formats.found import Found
+from dgw_interp.data.io.progress import unsaid
 from dgw_interp.errors import DGWError, unknown
 
 
@@ -20,7 +21,11 @@ def read_source(recipe: DataSpec) -> Found:
             "with --data, or pass a split in Python."
         )
     try:
-        return _read_path(Path(recipe.source), recipe) if recipe.is_path else _read_named(recipe)
+        found = _read(recipe)
+        if isinstance(found, listing.Listing):
+            found = listing.decode(found, recipe, _earlier_splits(recipe.splits_of))
+        named = SOURCES.get(recipe.source)
+        return replace(found, family=named.family) if named else found
     except OSError as error:
         raise DGWError(
             f"Cannot read {error.filename or recipe.source}: {error.strerror or error}. "
@@ -28,14 +33,31 @@ def read_source(recipe: DataSpec) -> Found:
         ) from error
 
 
-def _read_named(recipe: DataSpec) -> Found:
+def _earlier_splits(recipe: DataSpec | None) -> dict[str, str]:
+    """The split of each image file when `recipe` was read."""
+    if recipe is None:
+        return {}
+    try:
+        with unsaid():
+            found = _read(recipe)
+            return (
+                listing.split_of_each(found, recipe) if isinstance(found, listing.Listing) else {}
+            )
+    except DGWError as error:
+        raise DGWError(
+            f"The model's training data is read to keep its splits, but: {error}"
+        ) from error
+
+
+def _read(recipe: DataSpec) -> Found | listing.Listing:
+    if recipe.is_path:
+        return _read_path(Path(recipe.source), recipe)
     hints = dict.fromkeys(filter(None, (recipe.root, os.environ.get("DGW_INTERP_DATA"))))
     roots = [Path(hint).expanduser().absolute() for hint in hints]
-    source = SOURCES[recipe.source]
-    return replace(import_module(source.reader).read_named(recipe, roots), family=source.family)
+    return import_module(SOURCES[recipe.source].reader).read_named(recipe, roots)
 
 
-def _read_path(path: Path, recipe: DataSpec) -> Found:
+def _read_path(path: Path, recipe: DataSpec) -> Found | listing.Listing:
     if not path.exists():
         names = f" {unknown('data set', path.name, SOURCES)}" if path.parent == Path.cwd() else ""
         raise DGWError(f"{path} does not exist.{names} Pass --data with a set, folder or table.")

@@ -1,6 +1,6 @@
 """A split: decoded images with their labels."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -14,6 +14,22 @@ Labels = Int64[np.ndarray, " image"]
 Repaint = Callable[[Labels, Labels], Images]
 UNLABELLED = ("unlabelled",)
 """The class names of a split that was made from images alone."""
+
+
+class Aligned(tuple[int, ...]):
+    """Each class's most over-represented bias value in training, with all that go with it.
+
+    A plain tuple in its place names one value for each class, and no others.
+    """
+
+    table: Bool[np.ndarray, "class value"]
+
+    @classmethod
+    def of(cls, values: Sequence[int], table: np.ndarray) -> Self:
+        """`values`, carrying `table`."""
+        made = cls(values)
+        made.table = table
+        return made
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -60,6 +76,10 @@ class Split:
     """Each file's height and width, upright, before it was stretched to the size of `images`."""
     group_ids: Labels | None = None
     """Images that share a number show one patient or animal, and are not independent."""
+    part: str | None = None
+    """train, validation, test or all, if the split belongs to a data set."""
+    drawn: bool = False
+    """Whether it was drawn from images that their source does not mark as held out."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -72,7 +92,19 @@ class Split:
         """Which images contradict the shortcut, or None without bias labels."""
         if self.bias is None:
             return None
-        return self.bias != np.asarray(self.aligned_bias)[self.labels]
+        other = self.bias != np.asarray(self.aligned_bias)[self.labels]
+        if isinstance(self.aligned_bias, Aligned):
+            return other & ~self.aligned_bias.table[self.labels, self.bias]
+        return other
+
+    @property
+    def goes_with(self) -> Bool[np.ndarray, "class value"]:
+        """Which bias values go with which class in training. A class may have several, or none."""
+        if isinstance(self.aligned_bias, Aligned):
+            return self.aligned_bias.table
+        table = np.zeros((len(self.class_names), len(self.bias_names)), bool)
+        table[np.arange(len(self.aligned_bias)), list(self.aligned_bias)] = True
+        return table
 
     @property
     def aspects(self) -> np.ndarray:
@@ -107,6 +139,30 @@ class Split:
             repaint=chosen.repaint,
             attribute=name,
             other_attributes=others,
+        )
+
+    def with_classes(self, names: Sequence[str], positions: Sequence[int] | np.ndarray) -> Self:
+        """The same images among the classes `names`, where class `c` is now `positions[c]`."""
+        new = np.asarray(positions, dtype=np.int64)
+
+        def moved(aligned: tuple[int, ...]) -> tuple[int, ...]:
+            if not aligned:
+                return ()
+            values = np.zeros(len(names), np.int64)
+            values[new] = aligned
+            if not isinstance(aligned, Aligned):
+                return tuple(values.tolist())
+            table = np.zeros((len(names), aligned.table.shape[1]), bool)
+            table[new] = aligned.table
+            return Aligned.of(values.tolist(), table)
+
+        others = self.other_attributes.items()
+        return replace(
+            self,
+            labels=new[self.labels],
+            class_names=tuple(names),
+            aligned_bias=moved(self.aligned_bias),
+            other_attributes={key: replace(one, aligned=moved(one.aligned)) for key, one in others},
         )
 
     def take(self, index: np.ndarray) -> Self:

@@ -12,7 +12,7 @@ from dgw_interp.data.split import Split
 def describe(dataset: Dataset, part: str) -> dict[str, Any]:
     """One split's sizes and names as JSON types. What needs bias labels is None without them."""
     split = dataset.split(part)
-    counts, conflicting = group_counts(split), split.conflicting
+    counts, conflicting = group_counts(split), split.conflicting if len(split) else None
     return {
         "data": dataset.name,
         "split": part,

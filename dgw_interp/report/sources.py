@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dgw_interp.config.data import IN_MEMORY, flag
+from dgw_interp.config.data import IN_MEMORY
 from dgw_interp.data import Dataset, Split
 from dgw_interp.subject.base import Subject
 
@@ -28,8 +28,7 @@ class Source:
         record, recipe, words = self.subject.record, self.dataset.recipe, []
         own = record.data.resolved().to_dict() if record else {}
         if recipe.to_dict() != own:
-            for name, value in recipe.to_dict().items():
-                words += [flag(name)] if value is True else [flag(name), str(value)]
+            words += recipe.flags()
         if self.part != "test":
             words += ["--split", self.part]
         if record and self.subject.path != getattr(record.config, "path", self.subject.path):

@@ -19,6 +19,8 @@ def paired_as_in_training(
     """
     if not record.aligned_bias or split.bias is None or split.class_names != record.class_names:
         return split
+    if dataset is not None and dataset.fingerprint == record.fingerprint:
+        return split
     partners = [record.bias_names[value] for value in record.aligned_bias]
     position = {value: index for index, value in enumerate(split.bias_names)}
     if not position.keys() >= set(partners):
@@ -27,8 +29,8 @@ def paired_as_in_training(
     if trained == split.aligned_bias:
         return split
     paired = f"Training paired {pairing(split, trained)} for {name}"
-    if dataset is not None and dataset.recipe.bias_column == record.data.bias_column:
-        warn(f"{paired}. Those pairs count as aligned, not the most common ones of {dataset.name}.")
+    if dataset is not None and dataset.recipe.bias_columns[:1] == record.data.bias_columns[:1]:
+        warn(f"{paired}. Those pairs count as aligned, not those of {dataset.name}.")
         return replace(split, aligned_bias=trained)
     remedy = "name its column as in training" if dataset else f"pass aligned_bias={list(trained)}"
     warn(

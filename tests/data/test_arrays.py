@@ -90,8 +90,8 @@ def test_a_data_set_from_memory():
         load_dataset(made.recipe)
 
 
-def test_one_bias_value_that_leads_in_every_class_warns():
+def test_a_value_that_leads_in_every_class_is_not_aligned_with_every_class():
     images = np.zeros((8, 3, 8, 8), np.uint8)
-    with pytest.warns(DGWWarning) as said:
-        as_split(images, [0] * 5 + [1] * 3, [0, 0, 0, 1, 1, 0, 0, 0])
-    assert "most common bias value of every class" in str(said[0].message)
+    with pytest.warns(DGWWarning):
+        split = as_split(images, [0] * 5 + [1] * 3, [0, 0, 0, 1, 1, 0, 0, 0])
+    assert split.aligned_bias == (1, 0)

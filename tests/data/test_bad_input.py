@@ -10,7 +10,9 @@ import pytest
 from image_files import rows, save, write_idx, write_table
 from matplotlib.figure import Figure
 
+from dgw_interp.data import dataset
 from dgw_interp.data.io import cache, limits
+from dgw_interp.errors import DGWError
 from dgw_interp.plots.contact_sheet import contact_sheet
 
 
@@ -92,7 +94,6 @@ def test_one_class_only(describe, table):
 
 def test_an_empty_split(describe, table, tmp_path):
     assert describe(table[:13]).refused("test split", "is empty")
-    assert describe(table[:1] + table[13:]).refused("train split", "is empty")
     for name in ("train/a/1", "train/a/2", "train/b/1", "train/b/2"):
         save(tmp_path / f"pets/{name}.png")
     (tmp_path / "pets/test/a").mkdir(parents=True)
@@ -121,7 +122,8 @@ def test_a_source_that_is_no_set(describe, cli, tmp_path):
     assert cli("data", "describe").refused("--data")
     assert describe("cmnsit").refused("Did you mean 'cmnist'")
     save(tmp_path / "flat/a.png")
-    assert describe("flat").refused("class folders")
+    with pytest.raises(DGWError, match="class folders"):
+        dataset("flat").check_trainable()
     os.mkfifo("pipe.csv")
     assert describe("pipe.csv").refused("not a regular file")
     (tmp_path / "flat/cat").symlink_to(tmp_path / "flat")

@@ -77,8 +77,8 @@ def test_every_kind_of_image(tmp_path):
     for name, (stored, expected, options) in cases.items():
         stored.save(path := str(tmp_path / name), **options)
         assert images.stored_size(path) == (8, 12), name
-        read, resized = images.read_image(path, (8, 12))
-        assert not resized and (read.transpose(1, 2, 0) == expected).all(), name
+        read, facts = images.read_image(path, (8, 12))
+        assert facts[:2] == (8, 12) and (read.transpose(1, 2, 0) == expected).all(), name
 
 
 def test_a_large_turned_cmyk_jpeg(tmp_path):

@@ -210,11 +210,11 @@ def as_split(
     if not split.images.flags.c_contiguous:
         split = replace(split, images=np.ascontiguousarray(split.images))
     if split.bias is not None:
-        aligned = tuple(map(int, split.aligned_bias if aligned_bias is None else aligned_bias))
+        aligned = split.aligned_bias if aligned_bias is None else tuple(map(int, aligned_bias))
         if not aligned:
-            aligned = labelling.most_common_bias(split)
+            aligned = labelling.over_represented(split)
             warn(
-                "Each class's most common bias value here is taken to be its aligned one: "
+                "Each class's most over-represented bias value here is taken as aligned: "
                 f"{labelling.pairing(split, aligned)}. If training differs, pass `aligned_bias`."
             )
         valid = all(0 <= value < limits.BIAS_VALUES for value in aligned)

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dgw_interp.config.data import DataSpec
-from dgw_interp.data.formats.found import Found
-from dgw_interp.data.formats.listing import Listing, Row, decode
+from dgw_interp.data.formats.rows import Listing, Row
 from dgw_interp.data.io import limits
 from dgw_interp.data.io.images import SUFFIXES
 from dgw_interp.data.io.progress import note, some
 from dgw_interp.data.sets import SPLIT_NAMES
+from dgw_interp.data.split import UNLABELLED
 from dgw_interp.errors import DGWError
 
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir"}
@@ -22,9 +22,9 @@ def matches(path: Path) -> bool:
     return path.is_dir()
 
 
-def read(folder: Path, recipe: DataSpec) -> Found:
+def read(folder: Path, recipe: DataSpec) -> Listing:
     """The images of class folders."""
-    return decode(list_folder(folder), recipe)
+    return list_folder(folder)
 
 
 def entries(folder: Path | str) -> list[os.DirEntry[str]]:
@@ -83,7 +83,7 @@ def split_folders(folder: Path) -> dict[str, Path]:
     return found
 
 
-def _label(name: str) -> str:
+def printable(name: str) -> str:
     """A folder's name with composed accents, and printable even if it is not valid UTF-8."""
     return unicodedata.normalize("NFC", name.encode(errors="backslashreplace").decode())
 
@@ -96,9 +96,13 @@ def list_folder(folder: Path) -> Listing:
     rows = []
     for part, path in (splits or {"": folder}).items():
         for parts in image_files(path):
-            label, bias, *_ = map(_label, (*parts[:-1], "", ""))
+            label, bias, *_ = map(printable, (*parts[:-1], "", ""))
             name = "/".join((path.name, *parts) if splits else parts)
             rows.append(Row(name, label, bias, part, fault="" if label else "in no class folder"))
+    if rows and "train" not in splits and {row.label.lower() for row in rows} <= {"", "images"}:
+        note(f"{folder} has no class folders, so its images have no labels.")
+        rows = [Row(row.path, UNLABELLED[0], split="test") for row in rows]
+        return Listing(source=str(folder), folder=folder, rows=rows)
     if not any(row.label for row in rows):
         raise DGWError(
             f"{folder} holds no images in class folders. Sort them into <class>/ or "

@@ -10,7 +10,8 @@ from typing import Any
 from dgw_interp.config.data import DataSpec, parse_conflict
 from dgw_interp.data.formats import folders
 from dgw_interp.data.formats.found import Found
-from dgw_interp.data.formats.listing import Listing, Row, decode
+from dgw_interp.data.formats.listing import decode
+from dgw_interp.data.formats.rows import Listing, Row
 from dgw_interp.data.io import limits
 from dgw_interp.data.io.progress import note
 from dgw_interp.data.planting.painting import PALETTE

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dgw_interp.config.data import DataSpec
-from dgw_interp.data.formats.found import Found
-from dgw_interp.data.formats.listing import Listing, Row, decode
+from dgw_interp.data.formats.rows import Listing, Row
 from dgw_interp.data.formats.text import DELIMITERS, clean, read_text, records
 from dgw_interp.data.io.progress import note, some
 from dgw_interp.data.sets import SPLIT_NAMES
@@ -22,6 +21,7 @@ COLUMNS = {
     "label": ("label", "y", "class", "target", "classname", "category", "labels"),
     "bias": ("bias", "biaslabel", "place", "a", "attribute", "spurious", "confounder"),
     "split": ("split", "partition", "subset", "set"),
+    "mask": (),
 }
 _SPLITS = {
     **SPLIT_NAMES,
@@ -49,12 +49,12 @@ def matches(path: Path) -> bool:
     return path.is_file() and path.suffix.lower() in (".csv", ".tsv")
 
 
-def read(path: Path, recipe: DataSpec) -> Found:
+def read(path: Path, recipe: DataSpec) -> Listing:
     """The images that a table lists."""
     table = table_in(path) or path
     if table != path:
         note(f"Reading the labels of {path} from {table.name}.")
-    return decode(list_table(table, recipe), recipe)
+    return list_table(table, recipe)
 
 
 def table_in(folder: Path) -> Path | None:
@@ -72,6 +72,7 @@ def list_table(path: Path, recipe: DataSpec) -> Listing:
     """The rows of a table. Every cell is text."""
     text = read_text(path)
     asked = {role: name for role in COLUMNS if (name := getattr(recipe, f"{role}_column"))}
+    asked |= {"bias": recipe.bias_columns[0]} if recipe.bias_columns else {}
     header = _find_header(text, path, asked)
     columns = _choose_columns(header, path, asked)
     rows = list(_rows(text, path, header, columns))
@@ -183,8 +184,8 @@ def _rows(text: str, path: Path, header: _Header, columns: dict[str, int]) -> It
             fault = "more cells than the header has"
         elif any("\n" in value for value in values):
             fault = "a line break inside a cell"
-        file, label, bias, split = values
-        yield Row(file.replace("\\", "/"), label, bias, split, line, fault)
+        file, label, bias, split, mask = values
+        yield Row(file.replace("\\", "/"), label, bias, split, line, fault, mask.replace("\\", "/"))
 
 
 def _with_split(row: Row) -> Row:

@@ -61,7 +61,7 @@ def digest(array: np.ndarray) -> str:
 
 def pieces(shape: tuple[int, ...]) -> list[np.ndarray]:
     """The row numbers of an array, in runs of about 2 MB."""
-    step = max(1, _PIECE_BYTES // math.prod(shape[1:]))
+    step = max(1, _PIECE_BYTES // max(1, math.prod(shape[1:])))
     return [np.arange(at, min(at + step, shape[0])) for at in range(0, shape[0], step)]
 
 
@@ -143,7 +143,7 @@ def derived(
 
     `of` holds the arrays and JSON values that determine it.
     """
-    if math.prod(shape) <= IN_MEMORY_BYTES and not slow:
+    if not shape[0] or (math.prod(shape) <= IN_MEMORY_BYTES and not slow):
         array = np.empty(shape, np.uint8)
         for index in pieces(shape):
             array[index[0] : index[-1] + 1] = rows(index)

@@ -1,19 +1,20 @@
 """Decoding many image files once, in parallel, into the cache."""
 
 import hashlib
+import math
 import os
 import stat
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from dgw_interp.data.io import cache, images
-from dgw_interp.data.io.images import Size
+from dgw_interp.data.io import cache, images, masks
+from dgw_interp.data.io.images import Facts, Read, Size
 from dgw_interp.data.io.progress import counted
-from dgw_interp.data.split import Images
 
 KEPT_SIDE = 256
 """Images of one size are left as they are up to this many pixels a side."""
@@ -59,35 +60,53 @@ def choose_size(files: Sequence[File]) -> tuple[Size, bool]:
     return (side, side), False
 
 
-def decode(files: Sequence[File], size: Size, slot: str) -> tuple[Images, dict[int, str], int]:
-    """The readable images, the faults of the others by position, and how many were resized."""
+Decoded = tuple[np.ndarray, dict[int, str], list[Facts]]
+"""The readable images, the faults of the others by position, and facts of the readable ones."""
+
+
+def decode(
+    files: Sequence[File], size: Size, slot: str, pixel_range: tuple[float, float] | None = None
+) -> Decoded:
+    """Images at `size`. What was decoded for the same `slot` from other files is dropped."""
+    read = partial(images.read_image, size=size, pixel_range=pixel_range)
+    return _decode(files, read, (3, *size), cache.hashed(slot, size, pixel_range))
+
+
+def decode_masks(files: Sequence[File], size: Size, slot: str) -> Decoded:
+    """Object masks at `size`, from 0 to 255."""
+    return _decode(files, partial(masks.read_mask, size=size), size, cache.hashed(slot, size))
+
+
+def _decode(files: Sequence[File], read: Read, shape: tuple[int, ...], slot: str) -> Decoded:
+    if not files:
+        return np.empty((0, *shape), np.uint8), {}, []
     key = hashlib.sha256()
     for file in files:
         key.update(f"{file.path}\0{file.stamp}\0".encode(errors="surrogatepass"))
 
-    def make(notes: cache.Notes) -> Iterator[Images]:
-        notes.update(faults=[], resized=0)
+    def make(notes: cache.Notes) -> Iterator[np.ndarray]:
+        notes.update(faults=[], facts=[])
         done = 0
-        for pixels, faults, resized in _in_parallel([file.path for file in files], size):
+        for pixels, faults, facts in _in_parallel([file.path for file in files], read, shape):
             notes["faults"] += [(done + position, fault) for position, fault in faults]
-            notes["resized"] += resized
+            notes["facts"] += [one if one.depth else one[:2] for one in facts]
             done += len(pixels) + len(faults)
             yield pixels
 
     pixels, notes = cache.stored(
-        cache.hashed(slot, size),
+        slot,
         key.hexdigest()[:24],
-        (len(files), 3, *size),
+        (len(files), *shape),
         lambda notes: counted(make(notes), len(files), "Decoding"),
     )
-    return pixels, dict(notes["faults"]), notes["resized"]
+    return pixels, dict(notes["faults"]), [Facts(*one) for one in notes["facts"]]
 
 
-def _in_parallel(paths: list[str], size: Size) -> Iterator[tuple[Images, list, int]]:
-    step = max(1, min(256, 2**23 // (3 * size[0] * size[1])))
+def _in_parallel(paths: list[str], read: Read, shape: tuple[int, ...]) -> Iterator[tuple]:
+    step = max(1, min(256, 2**23 // math.prod(shape)))
     jobs = [paths[start : start + step] for start in range(0, len(paths), step)]
     if len(jobs) <= 1:
-        yield from (_read_quietly(job, size) for job in jobs)
+        yield from (_read_quietly(job, read, shape) for job in jobs)
         return
     import joblib
 
@@ -99,11 +118,11 @@ def _in_parallel(paths: list[str], size: Size) -> Iterator[tuple[Images, list, i
         return_as="generator",
         batch_size=1,
     )
-    read = joblib.delayed(_read_quietly if many else images.read_images)
+    work = joblib.delayed(_read_quietly if many else images.read_images)
     with images.quietly():
-        yield from pool(read(job, size) for job in jobs)
+        yield from pool(work(job, read, shape) for job in jobs)
 
 
-def _read_quietly(paths: list[str], size: Size) -> tuple[Images, list, int]:
+def _read_quietly(paths: list[str], read: Read, shape: tuple[int, ...]) -> tuple:
     with images.quietly():
-        return images.read_images(paths, size)
+        return images.read_images(paths, read, shape)

@@ -2,7 +2,9 @@
 
 import logging
 import time
+import warnings
 from collections.abc import Iterable, Iterator, Sequence, Sized
+from contextlib import contextmanager
 from typing import TypeVar
 
 Piece = TypeVar("Piece", bound=Sized)
@@ -12,6 +14,18 @@ _QUIET_SECONDS = 10
 def note(message: str) -> None:
     """Tell the user of a choice that was made for them."""
     logging.getLogger("dgw_interp").info(message)
+
+
+@contextmanager
+def unsaid() -> Iterator[None]:
+    """Drop notes and warnings, while reading what the user has not asked to read."""
+    logger = logging.getLogger("dgw_interp")
+    before, logger.disabled = logger.disabled, True
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.disabled = before
 
 
 def some(items: Sequence[object], most: int = 5) -> str:

@@ -8,8 +8,9 @@ import numpy as np
 from dgw_interp.config.data import DataSpec
 from dgw_interp.data.draws import Draws, Noise
 from dgw_interp.data.io import cache, limits
-from dgw_interp.data.planting import painting
-from dgw_interp.data.split import Images, Labels, Split
+from dgw_interp.data.planting import backgrounds, marks, painting
+from dgw_interp.data.sets import BALANCED
+from dgw_interp.data.split import UNLABELLED, Images, Labels, Split
 from dgw_interp.errors import DGWError
 
 # The share of conflicting training images in the sets of Lee et al. (2021), by nominal ratio.
@@ -46,22 +47,28 @@ def plant(split: Split, part: str, recipe: DataSpec) -> Split:
     most = 20 if recipe.planted == "corruption" else limits.BIAS_VALUES
     what = f"Planting a {recipe.planted} for each class needs {{}} of them"
     limits.check(classes, most, what, "Use fewer classes, or plant another bias.")
-    if part == "test":
+    if split.class_names == UNLABELLED:
+        raise DGWError("--plant ties a bias to each class, so it needs images with labels.")
+    balanced = part in ("test", BALANCED)
+    if recipe.planted == "background":
+        split = backgrounds.cut_out(split, part, recipe, copies=classes if balanced else 2)
+    if balanced and recipe.planted == "background":
+        bias = np.arange(len(split)) * classes // max(1, len(split))
+    elif balanced:
         bias = uniform(split.labels, classes, draws)
     else:
         assert recipe.conflict is not None
         share = _RELEASED.get(recipe.source, {}).get(recipe.conflict, recipe.conflict / 100)
         bias = skewed(split.labels, classes, share, draws)
 
-    painter = {"colour": _colour, "square": _square, "corruption": _corruption}[str(recipe.planted)]
-    names, repaint, regions = painter(split, part, recipe)
+    names, repaint, regions = _PAINTERS[str(recipe.planted)](split, part, recipe, bias)
     options = (recipe.planted, recipe.seed, recipe.clutter, recipe.level)
     return replace(
         split,
         images=cache.derived(
-            split.images.shape,
+            (len(split), 3, *split.images.shape[2:]),
             lambda index: repaint(index, bias[index]),
-            of=(split.images, bias, names, part, *options),
+            of=(split.images, bias, names, part, *options, *getattr(repaint, "inputs", ())),
             slow=recipe.planted == "corruption",
         ),
         bias=bias,
@@ -69,6 +76,8 @@ def plant(split: Split, part: str, recipe: DataSpec) -> Split:
         aligned_bias=tuple(range(classes)),
         regions={**split.regions, **regions},
         repaint=repaint,
+        attribute=str(recipe.planted),
+        paths=(),
     )
 
 
@@ -81,7 +90,7 @@ def _palette(split: Split) -> tuple[tuple[str, ...], painting.Colours]:
     return tuple(colours), np.array(list(colours.values()), np.uint8)
 
 
-def _colour(split: Split, part: str, recipe: DataSpec) -> _Painter:
+def _colour(split: Split, part: str, recipe: DataSpec, bias: Labels) -> _Painter:
     names, colours = _palette(split)
 
     def repaint(index: Labels, bias: Labels) -> Images:
@@ -92,7 +101,7 @@ def _colour(split: Split, part: str, recipe: DataSpec) -> _Painter:
     return names, repaint, {}
 
 
-def _square(split: Split, part: str, recipe: DataSpec) -> _Painter:
+def _square(split: Split, part: str, recipe: DataSpec, bias: Labels) -> _Painter:
     names, colours = _palette(split)
     plain, (count, _, height, width) = split.images, split.images.shape
     corners = Draws(recipe.seed, part, "corner").below(4, count)
@@ -113,7 +122,7 @@ def _square(split: Split, part: str, recipe: DataSpec) -> _Painter:
     return names, repaint, regions
 
 
-def _corruption(split: Split, part: str, recipe: DataSpec) -> _Painter:
+def _corruption(split: Split, part: str, recipe: DataSpec, bias: Labels) -> _Painter:
     from dgw_interp.data.planting.corruptions import KINDS, SETS, corrupt
 
     names = tuple(dict.fromkeys((*SETS[recipe.corruptions], *KINDS)))[: len(split.class_names)]
@@ -128,3 +137,46 @@ def _corruption(split: Split, part: str, recipe: DataSpec) -> _Painter:
         return images
 
     return names, repaint, {}
+
+
+def _background(split: Split, part: str, recipe: DataSpec, bias: Labels) -> _Painter:
+    """`split` holds cut-outs, whose fourth channel is their opacity."""
+    scenery = backgrounds.scenery(split, part, recipe)
+    objects = split.images[:, 3]
+    rest = cache.derived(objects.shape, lambda at: 255 - objects[at], of=(split.images, "rest"))
+    return scenery.names, scenery, {"intrinsic": objects, "bias": rest}
+
+
+def _watermark(split: Split, part: str, recipe: DataSpec, bias: Labels) -> _Painter:
+    """Each class but the last has a mark of its own, in a random corner."""
+    chosen = [*marks.distinct(len(split.class_names) - 1), None]
+    places = marks.places("corners", len(split), Draws(recipe.seed, part, "corner"))
+
+    def marked(index: Labels, bias: Labels) -> tuple[Images, painting.Greys]:
+        index, bias = np.broadcast_arrays(index, bias)
+        images = np.array(split.images[index], order="C")
+        region = np.zeros_like(images[:, 0])
+        for value in np.unique(bias):
+            if mark := chosen[value]:
+                at = np.flatnonzero(bias == value)
+                images[at], region[at] = marks.add_mark(images[at], mark, places[index[at]])
+        return images, region
+
+    shape = (len(split), *split.images.shape[2:])
+    covered = cache.derived(
+        shape, lambda at: marked(at, bias[at])[1], of=(bias, places, len(chosen))
+    )
+    regions = {"bias": covered}
+    if "intrinsic" in split.regions:
+        regions["intrinsic"] = split.regions["intrinsic"] & ~covered
+    names = tuple(mark.name if mark else "no mark" for mark in chosen)
+    return names, lambda index, bias: marked(index, bias)[0], regions
+
+
+_PAINTERS = {
+    "colour": _colour,
+    "square": _square,
+    "corruption": _corruption,
+    "background": _background,
+    "watermark": _watermark,
+}
