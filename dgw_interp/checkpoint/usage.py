@@ -25,11 +25,10 @@ class Usage:
     def words(self) -> str:
         """Where bias labels were used, for a table's cell."""
         fitted = self.training_bias_labels
-        training = {None: "not declared for training", (): "", ("train",): "training"}
-        parts = [
-            training.get(fitted, f"training ({' and '.join(fitted or ())} split)"),
-            "selection" if self.selection_bias_labels else "",
-        ]
+        training = "not declared for training" if fitted is None else "training" if fitted else ""
+        if fitted and "validation" in fitted:
+            training += f" ({' and '.join(fitted)} split)"
+        parts = [training, "selection" if self.selection_bias_labels else ""]
         return (" and " if fitted else "; ").join(filter(None, parts)) or "none"
 
     @property

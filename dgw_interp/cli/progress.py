@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def training_progress(label: str) -> Iterator["Watcher"]:
-    """A bar with the time left; where standard error is a file, a line for each evaluation."""
+    """A bar with the time left; where standard error is a file, a line for each save."""
     out = console(stderr=True)
     bar = Progress(
         TextColumn("{task.description}", markup=False),
@@ -44,7 +44,7 @@ def training_progress(label: str) -> Iterator["Watcher"]:
                 status += f" ({percent(rate)}% on conflicting)"
         if out.is_terminal:
             bar.update(task, completed=step, total=total, status=status)
-        elif latest and latest["step"] == step:
+        elif record.trained_steps == step:
             out.print(text(f"{label}: step {step}/{total}, {status}"), soft_wrap=True)
 
     passing = [time.monotonic()]

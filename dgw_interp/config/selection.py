@@ -37,6 +37,7 @@ _LABELLED: dict[str, Any] = {
     "usable": _contradicts_the_bias,
     "needs": "conflicting images",
 }
+_CONFLICTING: dict[str, Any] = {**_LABELLED, "usable": lambda split: split.conflicting.any()}
 _BUILT_IN = [
     SelectionRule(
         name="group-mean",
@@ -75,7 +76,7 @@ _BUILT_IN = [
         note="Aligned-conflicting-selected: on test data, at the step with the best mean of "
         "aligned and conflicting validation accuracy.",
         merit=_aligned_and_conflicting,
-        **_LABELLED | {"usable": lambda split: split.conflicting.any()},
+        **_CONFLICTING,
     ),
     SelectionRule(
         name="last",
@@ -98,7 +99,7 @@ _BUILT_IN = [
         "test images.",
         merit=_scores("conflicting", split="test"),
         split="test",
-        **_LABELLED | {"usable": lambda split: split.conflicting.any()},
+        **_CONFLICTING,
     ),
 ]
 _RULES = {"validation": _BUILT_IN[0]} | {rule.name: rule for rule in _BUILT_IN}

@@ -84,7 +84,7 @@ class _Run:
         """Take a step, and evaluate or save if it is time."""
         self.forecast.start()
         terms, span = self.trainer.step(step), self.trainer.span
-        self.forecast.stop(step, terms["loss"], batched=span.stage.fit is None)
+        self.forecast.stop(step, terms["loss"], span)
         self.unchecked.append(terms["loss"])
         every = span.stage.eval_every or self.record.config.eval_every
         due = (step - span.before) % every == 0 or step == span.last
