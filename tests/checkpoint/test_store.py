@@ -32,7 +32,7 @@ def rewritten(saved, out, change):
     return out
 
 
-@pytest.mark.parametrize("version", [1])
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_every_format_version_still_opens(version):
     """Each fixture holds a checkpoint's logits and masks as the release that wrote it gave them."""
     files = sorted((FIXTURES / f"format-{version}").glob("*.safetensors"))

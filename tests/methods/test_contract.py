@@ -2,6 +2,7 @@
 
 import json
 import signal
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -73,8 +74,12 @@ def test_train_save_resume_reload_and_analyse(variant, data, tmp_path):
 
     subject = load(unbroken)
     assert subject.record.config == config
+    # It must reach the same weights without the bias labels that its record does not mention.
+    splits = {name: data.split(name) for name in ("train", "validation")}
+    for split in splits.keys() - set(record.usage.training_bias_labels):
+        splits[split] = replace(splits[split], bias=None)
     with torch.random.fork_rng():
-        live = Trainer(config, data.train, torch.device("cpu"))
+        live = Trainer(config, splits["train"], torch.device("cpu"), splits["validation"])
         for step in range(1, 9):
             live.step(step)
     pixels = subject.pixels(data.test.images)

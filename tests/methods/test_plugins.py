@@ -9,7 +9,9 @@ import pytest
 from safetensors import safe_open
 from torch import nn
 
+from dgw_interp.config import selection
 from dgw_interp.errors import DGWError
+from dgw_interp.methods import registry
 from dgw_interp.methods.base import Method
 from dgw_interp.methods.registry import register_method
 from dgw_interp.nn.encoders import register_encoder
@@ -32,6 +34,25 @@ def test_the_documented_example_trains_and_is_analysed_in_fresh_processes(cli, t
     assert set(result["analyses"]) == {"eval", "attribute", "embed", "calibration"}
     assert list(result["left_out"]) == ["masks"] and audit["cka"]
     assert cli("eval", "--ckpt", "quiet.safetensors").refused("'quiet'", "--plugin")
+
+
+@pytest.mark.filterwarnings("ignore::dgw_interp.errors.DGWWarning")
+def test_the_documented_stages_and_rule_work_together(cli, monkeypatch):
+    monkeypatch.setattr(registry, "_registered", {})
+    monkeypatch.setattr(selection, "_RULES", dict(selection._RULES))
+    exec("".join(re.findall(r"^```python\n(.*?)^```", PAGE.read_text(), re.S | re.M)), {})
+    line = "train --method hard-head --data cmnist-mini --steps 12 --set selection=accuracy --out m"
+    assert "in training, none; in selection, none" in cli(*line.split()).out
+    assert "plain=2, head=10" in cli("info", "--ckpt", "m").out
+
+
+def test_a_setting_picks_among_variants(monkeypatch):
+    monkeypatch.setattr(registry, "_registered", {})
+    small, large = (type(name, (Method,), {}) for name in ("Small", "Large"))
+    register_method("mine", registry.Variants("kind", {"small": small, "large": large}))
+    assert [registry.method_type("mine", s) for s in ({}, {"kind": "large"})] == [small, large]
+    with pytest.raises(DGWError, match="Did you mean 'large'"):
+        registry.method_type("mine", {"kind": "larg"})
 
 
 @pytest.mark.parametrize("earlier", [None, "json"])

@@ -10,6 +10,7 @@ from dgw_interp import DGWError
 from dgw_interp.config.base import Config, Context
 from dgw_interp.config.disentangled import DGWConfig, LFAConfig
 from dgw_interp.config.overrides import parse_assignments, read_toml
+from dgw_interp.methods.registry import method_names, method_type
 
 
 def preset(kind, family, conflict=0.5, recipe="paper", **chosen):
@@ -113,3 +114,11 @@ def test_a_plugins_settings_of_any_type_are_checked():
     for wrong in ({"cap": "high"}, {"names": [1]}, {"steps": True}, {"std": [1, 1, 0]}):
         with pytest.raises(DGWError, match=f"{next(iter(wrong))}=.* is impossible"):
             Mine(**wrong)
+
+
+@pytest.mark.parametrize("method", method_names())
+@pytest.mark.parametrize("side", [28, 224])
+def test_an_unknown_family_takes_the_general_preset(method, side):
+    kind = method_type(method, {}).config_type
+    contexts = (Context(family=name, image_size=(side, side)) for name in ("new", "other"))
+    assert len({kind.resolve(method, context) for context in contexts}) == 1

@@ -1,8 +1,10 @@
 """Stages, samplers and optimisers, and resuming through them."""
 
 import os
+import shutil
 import signal
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -143,6 +145,19 @@ def test_any_stage_and_optimiser_resumes_exactly(tmp_path, method, settings, aft
     for name in ("{}", "{}.resume"):
         whole, broken = (tmp_path / name.format(run) for run in ("whole", "broken"))
         assert whole.read_bytes() == broken.read_bytes()
+
+
+def test_a_format_2_state_from_a_second_stage_still_resumes(tmp_path):
+    shutil.copytree(Path(__file__).parent / "format-2", tmp_path, dirs_exist_ok=True)
+    whole, weights = read_checkpoint(tmp_path / "whole.safetensors")
+    assert (whole.format_version, len(whole.stages), whole.usage.words) == (
+        2,
+        2,
+        "not declared for training",
+    )
+    train(whole.config, tmp_path / "stopped.safetensors", resume=True)
+    resumed = read_checkpoint(tmp_path / "stopped.safetensors")[1]
+    torch.testing.assert_close(resumed, weights, rtol=1e-4, atol=1e-4)
 
 
 def test_sgd_follows_the_textbook_update():
