@@ -21,7 +21,7 @@ from dgw_interp.config.selection import PAIRED, rule_named
 from dgw_interp.data import Dataset
 from dgw_interp.data.split import Split
 from dgw_interp.devices import pick_device
-from dgw_interp.errors import DGWError, warn
+from dgw_interp.errors import RUN_NOTES, DGWError, warn
 from dgw_interp.methods.base import hook
 from dgw_interp.methods.registry import require_bias_labels, type_of
 from dgw_interp.training import saving, selection
@@ -53,6 +53,7 @@ class _Run:
         self.progress, self.splits, self.out, self.device = progress, splits, out, device
         saved, config = progress.record, progress.record.config
         scored = list(splits.values())
+        self.forecast = Forecast(config, data, device, scored=sum(map(len, scored)))
         self.trainer = trainer = Trainer(config, data.train, device, data.validation, scored=scored)
         backbone = trainer.method.backbone_identity()
         self.groups: np.ndarray | None = None
@@ -74,8 +75,12 @@ class _Run:
         if final.fit and final.steps == 1:  # A single fit leaves nothing to choose from.
             usage = usage_of(config, "last", labelled=data.train.bias is not None)
             self.record = replace(self.record, selection="last", rule="last", usage=usage)
+        elif saved.selection != config.selection:
+            logging.getLogger(RUN_NOTES).info(
+                "The validation data has no %s, so the last step's weights will be kept.",
+                "bias labels" if data.validation.bias is None else "conflicting images",
+            )
         self.inputs = {n: stored_inputs(trainer.method, s, device) for n, s in splits.items()}
-        self.forecast = Forecast(config, data, device, scored=sum(map(len, splits.values())))
         self.unchecked: list[Tensor] = []
         self.saved_at = time.monotonic()
         self.warned = False
@@ -140,7 +145,7 @@ class _Run:
 
     def _save(self, step: int) -> None:
         progress = self.progress
-        if not all(parameter.isfinite().all() for parameter in self.trainer.method.parameters()):
+        if not self.trainer.is_finite():
             raise self._diverged("A weight", step)
         progress.record = replace(self.record, trained_steps=step)
         progress.state = self.trainer.state()

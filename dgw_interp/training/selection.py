@@ -1,6 +1,5 @@
 """Scoring a method during training, and choosing the step to keep."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
@@ -13,7 +12,7 @@ from dgw_interp.config.rule import SelectionRule
 from dgw_interp.config.selection import rule_named
 from dgw_interp.data import Dataset
 from dgw_interp.data.split import Split
-from dgw_interp.errors import RUN_NOTES, DGWError
+from dgw_interp.errors import DGWError
 from dgw_interp.methods.base import Method, hook
 from dgw_interp.metrics.accuracy import group_accuracies, group_table
 from dgw_interp.training.batches import evaluating, in_order, stored_inputs
@@ -76,9 +75,6 @@ def choose_rule(asked: str, splits: Mapping[str, Split], headline: str) -> tuple
             f"selection={asked} needs {lack} in the {rule.split} data, which has none. Name a "
             "--bias-column, or use --set selection=worst-class, inferred-groups or last."
         )
-    logging.getLogger(RUN_NOTES).info(
-        "The validation data has no %s, so the last step's weights will be kept.", lack
-    )
     return "last", "last"
 
 

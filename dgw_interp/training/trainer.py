@@ -148,6 +148,10 @@ class Trainer:
         loss.backward(inputs=None if only is None else list(only))
         optimiser.step()
 
+    def is_finite(self) -> bool:
+        """Whether every weight that training can change is a number."""
+        return all(parameter.isfinite().all() for parameter in self._parameters.values())
+
     def _own_tensors(self) -> Iterator[tuple[str, Tensor]]:
         yield from self._parameters.items()
         yield from self._changing(self.method.named_buffers())

@@ -49,6 +49,17 @@ def test_every_format_version_still_opens(version):
         assert subject.record.history and subject.record.finished
 
 
+def test_a_format_2_checkpoint_on_a_backbone_still_opens(monkeypatch):
+    folder = FIXTURES / "format-2" / "frozen"
+    monkeypatch.setenv("DGW_INTERP_BACKBONE", str(folder / "tiny-vit"))
+    subject = dgw.load(folder / "vanilla.safetensors")
+    assert subject.record.backbone.name == "tiny-vit"
+    height, width = subject.image_size
+    images = torch.linspace(0, 40, 6 * height * width).sin().abs().view(2, 3, height, width)
+    wanted = torch.tensor(json.loads((folder / "vanilla.json").read_text())["logits"])
+    torch.testing.assert_close(subject.logits(images), wanted, atol=1e-3, rtol=1e-3)
+
+
 def test_info(cli, saved):
     (result,) = cli("info", "--ckpt", saved, "--json").json["results"]
     encoder = 432 * 100 + 100 + 100 * 100 + 100 + 100 * 16 + 16

@@ -13,11 +13,14 @@ from dgw_interp.training import forecast
 from dgw_interp.training.stages import laid_out
 
 
-def said(monkeypatch, caplog, first, later, steps, size=12, stages=(dgw.Stage(),)):
+def said(monkeypatch, caplog, first, later, steps, size=12, stages=None):
     """Each message, with the seconds since the first step ended."""
     clock, data, messages = SimpleNamespace(now=0.0), tiny_data(size), []
     monkeypatch.setattr(forecast, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    config, spans = tiny_config("vanilla", data, steps=steps), laid_out(stages, steps, "")
+    config, spans = (
+        tiny_config("vanilla", data, steps=steps),
+        laid_out(stages or [dgw.Stage()], steps, ""),
+    )
     with (
         caplog.at_level(logging.INFO, "dgw_interp"),
         warnings.catch_warnings(record=True) as warned,
