@@ -101,7 +101,10 @@ def _from_loader(loader: torch_data.DataLoader) -> Batches:
     keys = sorted(key for batch in sampler for key in batch)
 
     def fetch(rows: np.ndarray) -> Any:
-        return image_of(loader.collate_fn([loader.dataset[keys[i]] for i in rows]))
+        batch = loader.collate_fn([loader.dataset[keys[i]] for i in rows])
+        uncollated = isinstance(batch, list) and isinstance(batch[0], tuple | Mapping)
+        images = batch if uncollated else image_of(batch)
+        return _stack(images) if isinstance(images, list | tuple) else images
 
     return Batches("data", len(keys), fetch)
 

@@ -73,9 +73,9 @@ def try_out(
         )
 
     squash = trace.squash(parts[label])
-    rows = values.reshape(len(values), -1)
-    sums_to_one = rows.shape[1] > 1 and rows.min() >= 0 and (rows.sum(1) - 1).abs().max() < 1e-4
-    by_hand = squash is None and bool(sums_to_one) and not torch.equal(rows[0], rows[-1])
+    by_hand = squash is None and _sum_to_one(values)
+    if by_hand:  # It may be chance, as with the mean of pure colours.
+        by_hand = _sum_to_one(parts_of(run(0.5 * images + 0.3), len(images))[label])
     if not probabilities and (by_hand or (squash and squash.kind != "log_softmax")):
         source = f"the logits that enter its {squash.kind}" if squash else "their logarithms"
         warn(
@@ -91,6 +91,11 @@ def try_out(
         least=least,
         area=trace.area,
     )
+
+
+def _sum_to_one(values: Tensor) -> bool:
+    rows = values.float().reshape(len(values), -1)
+    return bool(rows.shape[1] > 1 and rows.min() >= 0 and (rows.sum(1) - 1).abs().max() < 1e-4)
 
 
 @contextmanager

@@ -84,7 +84,7 @@ class Wrapped(Subject):
                     self.name,
                     self.module,
                     self._run,
-                    _filled(images.detach(), self._fixed or 3),
+                    _filled(as_pixels(images.detach()), self._fixed or 3),
                     classes=len(self.class_names) if self.class_names else None,
                     output=self._output,
                     probabilities=self._probabilities,
