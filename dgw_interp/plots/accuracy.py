@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
+import seaborn as sns
 from matplotlib.axes import Axes
 
 from dgw_interp.plots import style
@@ -65,19 +65,13 @@ def _groups(
     ax: Axes, table: np.ndarray, class_names: Sequence[str], bias_names: Sequence[str]
 ) -> None:
     style.hatch_background(ax)
-    image = ax.imshow(table, mpl.colormaps["cividis"], vmin=0, vmax=100, aspect="auto")
-    image.set_interpolation("nearest")
-    ax.figure.colorbar(image, ax=ax, label="Accuracy (%)")
+    look = {"annot": max(table.shape) <= _MOST_ANNOTATED, "fmt": ".0f", "annot_kws": {"size": 7}}
+    sns.heatmap(table, vmin=0, vmax=100, cmap="cividis", ax=ax, **look)
     for axis, names in ((ax.yaxis, class_names), (ax.xaxis, bias_names)):
-        ticks = range(0, len(names), -(-len(names) // _MOST_NAMED) or 1)
-        axis.set_ticks(ticks, [style.literal(names[tick], 20) for tick in ticks], fontsize=8)
+        ticks = np.arange(0, len(names), -(-len(names) // _MOST_NAMED) or 1)
+        axis.set_ticks(ticks + 0.5, [style.literal(names[tick], 20) for tick in ticks], fontsize=8)
     if max(map(len, bias_names), default=0) * len(bias_names) > 30:
         for label in ax.get_xticklabels():
             label.set(rotation=45, ha="right", rotation_mode="anchor")
     ax.set(ylabel="Class", xlabel="Bias label" if bias_names else "")
     ax.set_title("By group" if bias_names else "By class", fontsize=10)
-    if max(table.shape) <= _MOST_ANNOTATED:
-        for row, column in np.argwhere(~np.isnan(table)):
-            value = table[row, column]
-            ink = "white" if value < 50 else "black"
-            ax.text(column, row, f"{value:.0f}", ha="center", va="center", color=ink, fontsize=7)

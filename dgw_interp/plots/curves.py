@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import seaborn as sns
 from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
@@ -60,11 +61,8 @@ def _look(curve: Curve) -> dict[str, Any]:
 def _chart(ax: Axes, chart: Chart) -> None:
     scale = 100 if chart.percent else 1
     for curve in chart.curves:
-        values, look = curve.values * scale, _look(curve)
-        ax.plot(curve.steps, values.mean(axis=0), **look)
-        if len(values) > 1:
-            low, high = values.min(axis=0), values.max(axis=0)
-            ax.fill_between(curve.steps, low, high, color=look["color"], alpha=0.2, linewidth=0)
+        steps, look = np.tile(curve.steps, len(curve.values)), _look(curve)
+        sns.lineplot(x=steps, y=curve.values.ravel() * scale, errorbar=("pi", 100), ax=ax, **look)
         x, y = curve.kept.T
         ax.scatter(x, y * scale, 18, look["color"], edgecolors="k", linewidths=0.5, zorder=3)
     every = np.concatenate([curve.values.ravel() for curve in chart.curves])

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.markers import MarkerStyle
 
 from dgw_interp.plots import style
 from dgw_interp.plots.keys import keys
@@ -66,14 +66,10 @@ def _points(ax: Axes, scatter: Scatter) -> None:
     # Drawn in their own order, sorted data would bury the first classes under the last.
     order = np.random.default_rng(0).permutation(len(scatter.labels))
     points, labels = scatter.points[order], scatter.labels[order]
-    colours, markers = np.array(keys(scatter.names)).T
-    size = float(np.clip(9000 / len(labels), 2, 25))
-    dots = ax.scatter(points[:, 0], points[:, 1], size, colours[labels], linewidths=0)
-    dots.set_rasterized(len(labels) > 2000)
-    if len(set(markers)) > 1:  # A scatter for each marker would undo the shuffle.
-        styles = map(MarkerStyle, markers)
-        shapes = [each.get_path().transformed(each.get_transform()) for each in styles]
-        dots.set_paths([shapes[label] for label in labels])
+    colours, markers = (dict(enumerate(each)) for each in zip(*keys(scatter.names), strict=True))
+    look = {"s": np.clip(9000 / len(labels), 2, 25), "linewidth": 0, "legend": False, "ax": ax}
+    look |= {"palette": colours, "markers": markers, "rasterized": len(labels) > 2000}
+    sns.scatterplot(x=points[:, 0], y=points[:, 1], hue=labels, style=labels, **look)
     ax.set_aspect("equal", adjustable="datalim")
 
 

@@ -45,7 +45,7 @@ def test_a_model_that_reads_the_bias_fails_exactly_the_conflicting_images():
     assert (found["group_mean_accuracy"], found["worst_group_accuracy"]) == approx((1 / 3, 0))
     bars, grid = evaluate(SHORTCUT, SPLIT).plot(Figure())[0]
     assert [bar.get_height() for bar in bars.patches][1:3] == [100, 0]
-    assert np.array_equal(grid.images[0].get_array(), 100 * np.eye(3))
+    assert np.array_equal(grid.collections[0].get_array(), 100 * np.eye(3))
 
 
 def test_without_bias_labels_what_needs_them_is_left_out():
