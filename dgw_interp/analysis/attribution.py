@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from dgw_interp.analysis import examples
 from dgw_interp.analysis.checks import CHECKS, MIN_IMAGES, Checks, check_maps, chosen_checks
 from dgw_interp.analysis.checks.finding import Maps, background
+from dgw_interp.analysis.examples import named, one_of_each
 from dgw_interp.analysis.inputs import checked_seed, split_for
-from dgw_interp.analysis.masks import LATENT_NOTE, attention_maps, liveliest
-from dgw_interp.analysis.result import Origin, Result
+from dgw_interp.analysis.masks import LATENT_NOTE, attention_maps, finding_rows, liveliest
+from dgw_interp.analysis.result import Origin, Result, with_origin
+from dgw_interp.config.look import Look
 from dgw_interp.data.split import Split
 from dgw_interp.errors import DGWError, unknown
 from dgw_interp.files import plain
@@ -41,6 +42,12 @@ LARGE_GAP = 0.1
 _DEFAULT_IMAGES = 50
 _BUDGET = 6e11
 """Floating-point operations that the default number of images may cost."""
+_SIGNS = "Red pixels raise the logit of the predicted class, and blue ones lower it."
+_DRIVERS = (
+    "By Occlusion, blanking a red cell of the image lowers the slot's mean attention, and a blue "
+    "one raises it. At most the 3 most varying slots are shown."
+)
+_HEADINGS = "Above each image is its class and, after an arrow, a wrong prediction."
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -74,6 +81,8 @@ class Attribution(Result):
     attention: Mapping[str, Maps]
     tokens: str | None
     settings: Mapping[str, Any]
+    positions: Sequence[int] = ()
+    """Of the attributed images, in the data that was given."""
 
     @property
     def stem(self) -> str:
@@ -81,7 +90,15 @@ class Attribution(Result):
 
     @property
     def _index(self) -> np.ndarray:
-        return examples.one_of_each(self.split, 10, self.settings["seed"])
+        if not self.look.examples:
+            return one_of_each(self.split, 10, self.settings["seed"], self.look)
+        places = {position: at for at, position in enumerate(self.positions)}
+        for example in self.look.examples:
+            if not isinstance(example, str) and example not in places:
+                raise DGWError(f"Image {example} has no map. Pass examples= to attribute() too.")
+        return named(
+            self.split, [x if isinstance(x, str) else places[x] for x in self.look.examples]
+        )
 
     def to_dict(self) -> dict[str, Any]:
         methods = {name: method.to_dict() for name, method in self.methods.items()}
@@ -117,56 +134,75 @@ class Attribution(Result):
                 said.append(f"Grad-CAM layer: {listed}.")
         return said + [f"{METHODS[name]} left out: {why}." for name, why in self.skipped.items()]
 
-    def _caption(self, opening: str, names: Sequence[str], remarks: Sequence[str]) -> str:
-        lines = [opening, *remarks, *([LATENT_NOTE] if self.tokens == "latent" else [])]
+    def _checked(self, names: Sequence[str]) -> str:
         if self.origin.images < MIN_IMAGES:
-            lines.append(f"Not checked: the checks need --images {MIN_IMAGES} or more.")
-            return " ".join(lines)
-        lines.append(f"Examples from {self.origin.data}; checks on {self.origin.images:,} images.")
+            return f"The maps were not checked, which takes {MIN_IMAGES} images or more."
         found = [
-            f"{METHODS[name]}, {branch}: {self.methods[name].checks.tally(branch)}."
+            f"{METHODS[name]}{f' ({branch})' * (len(self.predictions) > 1)}: "
+            f"{self.methods[name].checks.tally(branch)}."
             for branch in self.predictions
             for name in names
-            if branch in self.methods[name].maps
+            if branch in self.methods[name].maps and self.methods[name].checks
         ]
-        return "\n".join([" ".join(lines), *found])
+        opening = f"Checked on {self.origin.images:,} images." if found else "Not checked."
+        return " ".join([opening, *found])
 
-    def plot(self, ax: "Target" = None, *, slots: bool = False) -> Any:
+    def plot(self, ax: "Target" = None, *, slots: bool = False, **options: Any) -> Any:
         """A panel for each head; with `slots`, each slot's mask above the pixels that drive it."""
         from dgw_interp.plots.attribution import Panel, Strip, draw
         from dgw_interp.plots.masks import map_label
 
+        if options:
+            return self.styled(**options).plot(ax, slots=slots)
         heads = [name for name in self.methods if name != "slots"]
         if slots and "slots" not in self.methods:
             raise DGWError("No slots were attributed. That needs a DGW model with latent tokens.")
         slots = slots or not heads
-        index, names, panels = self._index, self.split.class_names, []
-        spatial = self.tokens == "spatial"
+        index, names, panels = self._index, [*map(self.look.name, self.split.class_names)], []
+        spatial, origin = self.tokens != "latent", self.origin.renamed(self.look)
         for branch, predicted in self.predictions.items():
             strips = []
             attention = self.attention.get(branch)
             for slot in [] if attention is None else liveliest(attention, 3 if slots else 1):
-                mask = self.attention[branch][index, slot - 1]
-                strips.append(Strip(map_label(branch, slot, spatial), mask, attention=True))
+                masks = self.attention[branch]
+                label = map_label(branch, slot, masks.shape[1] == 1)
+                strips.append(Strip(label, masks[index, slot - 1], attention=True))
                 if slots:
                     drivers = self.methods["slots"].maps[branch][index, slot - 1]
-                    strips.append(Strip("Its drivers", drivers, unit="attention"))
+                    strips.append(Strip("Drivers", drivers, unit="attention"))
             for name in [] if slots else heads:
                 if branch in (maps := self.methods[name].maps):
-                    strips.append(Strip(METHODS[name].replace(" ", "\n"), maps[branch][index, 0]))
+                    strips.append(Strip(METHODS[name], maps[branch][index, 0]))
             headings = [(names[self.split.labels[i]], names[predicted[i]]) for i in index]
-            panels.append(Panel(f"{branch.capitalize()} branch", headings, strips))
-        if slots:
-            opening = (
-                "Drivers, by Occlusion: blanking a red cell of the image lowers the slot's mean "
-                "attention, and a blue one raises it. At most the 3 most varying slots are shown."
-            )
-            caption = self._caption(opening, ["slots"], [])
-        else:
-            opening = "Red pixels raise the logit of the head's prediction, and blue ones lower it."
-            caption = self._caption(opening, heads, self.remarks())
-        title = f"{'What drives the slots' if slots else 'Attributions'} of {self.origin.label}"
-        return draw(ax, self.split.images[index], panels, spatial, title, caption)
+            panels.append(Panel(f"{branch.capitalize()} head", headings, strips))
+        title = f"{'What drives the slots' if slots else 'Attributions'} of {origin.label}"
+        key = _DRIVERS if slots else _SIGNS
+        how = "chosen" if self.look.examples else "random"
+        said = [f"{title}, on {how} images of {origin.data}.", key, _HEADINGS]
+        said += [LATENT_NOTE] * (self.tokens == "latent") + ([] if slots else self.remarks())
+        checked = self._checked(["slots"] if slots else heads)
+        return draw(
+            ax,
+            self.look,
+            panels,
+            images=self.split.images[index],
+            aspects=self.split.aspects[index],
+            spatial=spatial,
+            title=title,
+            caption=" ".join([*said, checked]),
+            note=f"{key} {_HEADINGS}",
+        )
+
+    def _rows(self) -> list[dict[str, Any]]:
+        rows = [
+            {"method": name} | row
+            for name, method in self.methods.items()
+            for row in finding_rows(method.checks) or [{"branch": b} for b in method.maps]
+        ]
+        return with_origin(self.origin, rows)
+
+    def _names(self) -> set[str]:
+        return self.origin.names | {*self.split.class_names, *self.split.bias_names}
 
     def drawings(self) -> dict[str, Callable[["Figure"], object]]:
         drawings: dict[str, Callable[[Figure], object]] = {self.stem: self.plot}
@@ -185,6 +221,7 @@ def attribute(
     steps: int = 32,
     checks: str | Sequence[str] = CHECKS,
     seed: int = 0,
+    examples: Sequence[int | str] = (),
 ) -> Attribution:
     """Captum's attributions of each head's prediction, checked against controls.
 
@@ -197,6 +234,7 @@ def attribute(
         steps: The steps of Integrated Gradients.
         checks: Which checks to run.
         seed: Seeds the choice of images and the controls.
+        examples: The images to show, by position or file name. They join those drawn at random.
     """
     from dgw_interp.analysis.attributors import Attributors  # Captum is slow to import.
 
@@ -217,7 +255,10 @@ def attribute(
     whole = split_for(subject, data)
     checked_logits(subject, whole.sample(2))
     count = images or _affordable(subject, whole, (2 * steps + GRID**2) * len(branches))
-    split = whole.take(np.sort(examples.one_of_each(whole, count, seed)))
+    look = Look(examples=examples)
+    chosen = dict.fromkeys([*named(whole, look.examples), *one_of_each(whole, count, seed)])
+    positions = np.sort(list(chosen)[: max(count, len(look.examples))])
+    split = whole.take(positions)
     grid = (min(GRID, split.images.shape[2]), min(GRID, split.images.shape[3]))
     tools = Attributors(blank=background(whole.images), steps=steps, grid=grid)
 
@@ -251,7 +292,8 @@ def attribute(
         attention=attention_maps(subject, split.images) if subject.tokens else {},
         tokens=subject.tokens,
         settings={"steps": steps, "grid": grid, "blank": tools.blank.ravel(), "seed": seed},
-    )
+        positions=positions.tolist(),
+    ).styled(look)
 
 
 def _affordable(subject: Subject, split: Split, passes: int) -> int:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dgw_interp.analysis.inputs import checked_seed, split_for
-from dgw_interp.analysis.result import Origin, Result, SideBySide
+from dgw_interp.analysis.result import Origin, Result, SideBySide, with_origin
 from dgw_interp.data import Dataset, Split
 from dgw_interp.errors import DGWError, warn
 from dgw_interp.files import plain
@@ -88,12 +88,12 @@ class Calibration(Result):
             raise DGWError(
                 f"{self.origin.data} has no {subset!r} images. Choose from: {', '.join(self.raw)}."
             )
-        shown = {"T = 1": self.raw[subset]}
+        shown = {"As trained": self.raw[subset]}
         if self.temperature is not None:
-            shown[f"T = {float(f'{self.temperature:.3g}'):g}"] = self.scaled[subset]
+            shown["Temperature-scaled"] = self.scaled[subset]
         curves = [
             Curve(
-                label=f"{name}: ECE {100 * part.scores['ece']:.1f}%",
+                label=name,
                 confidence=part.confidence,
                 accuracy=part.accuracy,
                 interval=wilson_interval(part.accuracy, np.maximum(part.counts, 1)),
@@ -101,17 +101,35 @@ class Calibration(Result):
             )
             for name, part in shown.items()
         ]
-        images = self.raw[subset].counts.sum()
-        return Diagram(f"{title or self.origin.label}\n{subset}: {images:,} images", curves)
+        errors = " → ".join(f"{100 * part.scores['ece']:.1f}" for part in shown.values())
+        return Diagram(f"{title or self.origin.renamed(self.look).label}\nECE {errors}%", curves)
 
-    def plot(self, ax: "Target" = None, *, subset: str | None = None) -> Any:
+    def plot(self, ax: "Target" = None, *, subset: str | None = None, **options: Any) -> Any:
         """A reliability diagram of each subset; on a single axes, of `subset` or all images."""
         from matplotlib.axes import Axes
 
         from dgw_interp.plots.reliability import draw
 
+        styled = self.styled(**options)
         subsets = [subset or "all"] if subset or isinstance(ax, Axes) else list(self.raw)
-        return draw(ax, [self.diagram(name) for name in subsets], _caption([self]))
+        alone = subsets == ["all"]
+        diagrams = [styled.diagram(name, None if alone else name.capitalize()) for name in subsets]
+        label = self.origin.renamed(styled.look).label
+        caption = _caption([(styled, label)], subsets)
+        return draw(ax, styled.look, diagrams, "" if alone else label, caption)
+
+    def _rows(self) -> list[dict[str, Any]]:
+        rows = [
+            {"subset": subset, "temperature": temperature, "images": int(part.counts.sum())}
+            | part.scores
+            | {"ece_chance": part.ece_chance}
+            for temperature, parts in ((1.0, self.raw), (self.temperature, self.scaled))
+            for subset, part in parts.items()
+        ]
+        return with_origin(self.origin, rows)
+
+    def _names(self) -> set[str]:
+        return self.origin.names
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,22 +139,43 @@ class CalibrationPanels(SideBySide[Calibration]):
     name: str = "calibration"
     subset: str = "all"
 
-    def plot(self, ax: "Target" = None) -> Any:
+    def plot(self, ax: "Target" = None, **options: Any) -> Any:
         from dgw_interp.plots.reliability import draw
 
-        diagrams = [result.diagram(self.subset, title) for result, title in self.titled()]
-        return draw(ax, diagrams, _caption(self.results))
+        styled = self.styled(**options)
+        named = [(r, title or r.origin.renamed(r.look).label) for r, title in styled.titled()]
+        diagrams = [result.diagram(self.subset, title) for result, title in named]
+        return draw(ax, styled.look, diagrams, "", _caption(named, [self.subset]))
 
 
-def _caption(results: Sequence[Calibration]) -> str:
-    data = ", ".join(dict.fromkeys(result.origin.sample for result in results))
-    text = (
-        f"Top-label calibration on {data}. Each point is one equal-width bin, with the 95% Wilson "
-        "interval of its accuracy; bars count the bin's images."
-    )
-    if fitted := dict.fromkeys(r.validation for r in results if r.validation and r.scaled):
-        text += f" A temperature T other than 1 is fitted on {', '.join(fitted)}."
-    return text
+def _caption(named: Sequence[tuple[Calibration, str]], subsets: Sequence[str]) -> str:
+    from dgw_interp.plots.reliability import FEW
+
+    results, first = [result for result, _ in named], named[0][0]
+    data = ", ".join(dict.fromkeys(r.origin.renamed(r.look).sample for r in results))
+    counts = [f"{first.raw[name].counts.sum():,} {name}" for name in subsets if name != "all"]
+    if counts:
+        data += f" ({', '.join(counts)})" if len(subsets) > 1 else f", the {subsets[0]} ones only"
+    whose = f" of {named[0][1]}" if len(named) == 1 else ""
+    said = [
+        f"Top-label calibration{whose} on {data}.",
+        "Points are equal-width bins with 95% Wilson intervals, above the bins' counts.",
+    ]
+    parts = [p[name] for r in results for p in (r.raw, r.scaled) if p for name in subsets]
+    if any(((part.counts > 0) & (part.counts < FEW)).any() for part in parts):
+        said.append(f"Faint bins hold under {FEW} images.")
+    if fitted := [(r, name) for r, name in named if r.temperature is not None]:
+        values = ", ".join(
+            f"{float(f'{r.temperature:.3g}'):g}" + f" for {name}" * (len(named) > 1)
+            for r, name in fitted
+        )
+        held = ", ".join(dict.fromkeys(str(r.validation) for r, _ in fitted))
+        said.append(
+            f"ECE is given before → after scaling by a temperature fitted on {held}: {values}."
+        )
+    floor = max(part.ece_chance for part in parts)
+    said.append(f"Sampling alone gives a calibrated model a mean ECE of up to {floor:.1%} here.")
+    return " ".join(said)
 
 
 def _subsets(parts: dict[str, Reliability]) -> dict[str, Any]:
@@ -145,6 +184,7 @@ def _subsets(parts: dict[str, Reliability]) -> dict[str, Any]:
         return {
             "images": part.counts.sum(),
             **part.scores,
+            "ece_chance": part.ece_chance,
             "intervals": part.intervals,
             "bins": bins,
         }

@@ -1,5 +1,6 @@
 """How alike the layers of two networks are."""
 
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from jaxtyping import Float
 from dgw_interp.analysis.batches import batches_for
 from dgw_interp.analysis.inputs import checked_seed
 from dgw_interp.analysis.result import Origin, Result, SideBySide
+from dgw_interp.config.look import Look
 from dgw_interp.errors import DGWError, unknown, warn
 from dgw_interp.files import plain
 from dgw_interp.metrics import hsic
@@ -52,6 +54,20 @@ class Side:
         """All but the layers, which the matrix lists."""
         own = {"branch": self.branch, "undefined": self.undefined, "skipped": self.skipped}
         return self.origin.to_dict() | own
+
+    def called(self, look: Look, title: str | None = None) -> str:
+        """The network's name on its axis."""
+        if title:
+            return title
+        return self.origin.renamed(look).label + self.label.removeprefix(self.origin.label)
+
+    def shown(self, look: Look) -> list[int]:
+        """The positions of the layers that a figure shows."""
+        wanted = "|".join(re.escape(name).replace(r"\*", "[^.]*") for name in look.layers) or ".*"
+        found = [at for at, x in enumerate(self.layers) if re.fullmatch(rf"({wanted})(#\d+)?", x)]
+        if not found:
+            raise unknown(f"layer of {self.label}:", look.layers[0], self.layers)
+        return found
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -100,35 +116,63 @@ class CKA(Result):
         """The numbers of its panel."""
         from dgw_interp.plots.heatmap import Heatmap
 
-        labels = self.first.label, title or self.second.label
-        return Heatmap(self.matrix, self.rows, self.columns, *labels)
+        rows, columns = self.first.shown(self.look), self.second.shown(self.look)
+        return Heatmap(
+            self.matrix[np.ix_(rows, columns)],
+            [self.rows[at] for at in rows],
+            [self.columns[at] for at in columns],
+            self.first.called(self.look),
+            self.second.called(self.look, title),
+        )
 
-    def plot(self, ax: "Target" = None) -> Any:
+    def plot(self, ax: "Target" = None, **options: Any) -> Any:
         """A heatmap from 0 to 1, with the first layers at the bottom left."""
-        return CKAPanels([self]).plot(ax)
+        return CKAPanels([self]).styled(self.look).plot(ax, **options)
+
+    def _rows(self) -> list[dict[str, Any]]:
+        models = {"row_model": self.first.label, "column_model": self.second.label}
+        return [
+            models | {"row": self.rows[row], "column": self.columns[column], "cka": float(value)}
+            for (row, column), value in np.ndenumerate(self.matrix)
+        ]
+
+    def _names(self) -> set[str]:
+        layers = [layer.split("#")[0].split(".") for layer in (*self.rows, *self.columns)]
+        blocks = {".".join(x[:end][-2:]) for x in layers for end in range(1, len(x) + 1)}
+        return {
+            *self.first.origin.names,
+            *self.second.origin.names,
+            *self.rows,
+            *self.columns,
+        } | blocks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CKAPanels(SideBySide[CKA]):
-    """Several CKA heatmaps that share one colour bar."""
+    """Several CKA heatmaps on one colour scale."""
 
     name: str = "cka"
 
-    def plot(self, ax: "Target" = None) -> Any:
+    def _model(self, result: CKA) -> str:
+        return result.second.origin.subject
+
+    def plot(self, ax: "Target" = None, **options: Any) -> Any:
         from dgw_interp.plots.heatmap import draw
 
+        styled = self.styled(**options)
+        heatmaps = [result.heatmap(title) for result, title in styled.titled()]
         kinds = dict.fromkeys(
-            f"{'RBF' if result.kernel == 'rbf' else 'Linear'} CKA with the unbiased HSIC on "
-            f"{result.first.origin.sample}, in blocks of "
-            f"up to {result.batch_size}."
+            f"{'RBF' if result.kernel == 'rbf' else 'Linear'} CKA between layers on "
+            f"{result.first.origin.renamed(styled.look).sample}, with the unbiased HSIC in blocks "
+            f"of up to {result.batch_size}."
             for result in self.results
         )
-        caption = " ".join(kinds) + " Layers are in running order."
-        if any(np.isnan(result.matrix).any() for result in self.results):
+        caption = " ".join(kinds) + " Layers are in running order, from the bottom left."
+        if any(np.isnan(each.matrix).any() for each in heatmaps):
             caption += " Hatched layers are constant or not finite, so their CKA is undefined."
-        if any((result.matrix < 0).any() for result in self.results):
+        if any((each.matrix < 0).any() for each in heatmaps):
             caption += " Negative estimates are drawn as 0."
-        return draw(ax, [result.heatmap(title) for result, title in self.titled()], caption)
+        return draw(ax, styled.look, heatmaps, caption)
 
 
 def cka(

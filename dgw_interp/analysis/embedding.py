@@ -2,17 +2,17 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dgw_interp.analysis.inputs import checked_seed, split_for
-from dgw_interp.analysis.result import Origin, Result, SideBySide
+from dgw_interp.analysis.result import Origin, Result, SideBySide, with_origin
 from dgw_interp.data import Split
 from dgw_interp.errors import DGWError, unknown, warn
 from dgw_interp.files import plain
-from dgw_interp.metrics.clustering import RESTARTS, kmeans_clusters, v_score
+from dgw_interp.metrics.clustering import RESTARTS, chance_v_score, kmeans_clusters, v_score
 from dgw_interp.metrics.projection import Points, is_constant, project, projection_settings
 from dgw_interp.subject.base import Subject
 from dgw_interp.subject.wrapped import Model, as_subject
@@ -25,7 +25,9 @@ Scores = dict[str, float | None]
 """`v_score` of k-means on the features, `v_score_2d` of k-means on the embedding, and
 `v_score_predictions` of the branch's head."""
 
-_SCORE_NAMES = {"v_score": "features", "v_score_2d": "2-D", "v_score_predictions": "predictions"}
+_SCORE_NAMES = ("v_score", "v_score_2d", "v_score_predictions")
+NOTABLE_CHANCE = 0.05
+"""A chance level this high is written beside its score."""
 _MEANT_FOR = {"intrinsic": "class", "bias": "bias"}
 
 
@@ -43,6 +45,10 @@ class Embedding(Result):
     names: dict[str, tuple[str, ...]]
     projection: str
     settings: dict[str, Any]
+    chance: dict[str, dict[str, Scores]] = field(default_factory=dict)
+    """What each of `scores` is with the labels shuffled."""
+    attribute: str = "bias"
+    """What the bias labels describe."""
 
     @property
     def v_score(self) -> float | None:
@@ -56,7 +62,9 @@ class Embedding(Result):
     def to_dict(self) -> dict[str, Any]:
         headline = self.scores.get("intrinsic", {}).get("class", dict.fromkeys(_SCORE_NAMES))
         rest = {
+            "v_score_chance": self.chance_of("intrinsic", "class"),
             "branches": self.scores,
+            "chance": self.chance,
             "undefined": [branch for branch, points in self.points.items() if points is None],
             "projection": self.projection,
             "settings": self.settings,
@@ -74,26 +82,42 @@ class Embedding(Result):
             {"points": points, "labels": self.labels, "names": self.names}
         )
 
+    def chance_of(self, branch: str, by: str, score: str = "v_score") -> float | None:
+        """The chance level of one score."""
+        return self.chance.get(branch, {}).get(by, {}).get(score)
+
     def scatter(self, branch: str, by: str, title: str | None = None) -> "Scatter":
-        """The numbers of one panel."""
+        """The numbers of one panel. Under a model's `title`, its note names the features."""
         from dgw_interp.plots.scatter import Scatter
 
         if branch not in self.points:
             raise unknown(f"branch of {self.origin.subject}:", branch, self.points)
         if by not in self.labels:
             raise unknown("kind of label", by, self.labels)
-        scores = self.scores[branch][by].items()
-        shown = [f"{_SCORE_NAMES[key]} {value:.2f}" for key, value in scores if value is not None]
+        score, chance = self.scores[branch][by]["v_score"], self.chance_of(branch, by)
+        note = "" if score is None else f"V-score {score:.2f}"
+        note += f" (chance {chance:.2f})" if chance and chance >= NOTABLE_CHANCE else ""
+        several = len(self.points) > 1 or branch != "intrinsic"
+        own = f"{branch.capitalize()} features" if several else self.origin.renamed(self.look).label
+        kind = self.look.name(self.attribute) if by == "bias" and self.attribute != "bias" else ""
         return Scatter(
-            title=f"{title or self.origin.label}\n{branch} features by {by} label",
-            note="V-score: " + ", ".join(shown) if shown else "",
+            title=title or own,
+            side=f"By {kind or ('class' if by == 'class' else 'bias label')}",
+            note=f"{branch.capitalize()}: {note}".rstrip(": ") if title and several else note,
             points=self.points[branch],
             labels=self.labels[by],
             names=self.names[by],
-            kind=by.capitalize(),
+            kind=kind or by.capitalize(),
         )
 
-    def plot(self, ax: "Target" = None, *, branch: str | None = None, by: str | None = None) -> Any:
+    def plot(
+        self,
+        ax: "Target" = None,
+        *,
+        branch: str | None = None,
+        by: str | None = None,
+        **options: Any,
+    ) -> Any:
         """A column for each branch, and a row coloured by `class` above one coloured by `bias`.
 
         A single axes gets one panel: by default, the intrinsic features by class.
@@ -102,12 +126,26 @@ class Embedding(Result):
 
         from dgw_interp.plots.scatter import draw
 
+        styled = self.styled(**options)
         branches = [branch] if branch else list(self.points)
         kinds = [by] if by else list(self.labels)
         if isinstance(ax, Axes):
             branches, kinds = branches[:1], [by or self.natural_labels(branches[0])]
-        rows = [[self.scatter(name, kind) for name in branches] for kind in kinds]
-        return draw(ax, rows, _caption([self]))
+        rows = [[styled.scatter(name, kind) for name in branches] for kind in kinds]
+        label = self.origin.renamed(styled.look).label
+        title = "" if rows[0][0].title == label else label
+        return draw(ax, styled.look, rows, title, _caption([styled], f" of {label}"))
+
+    def _rows(self) -> list[dict[str, Any]]:
+        rows = [
+            {"branch": branch, "labels": by, **scores, "v_score_chance": self.chance_of(branch, by)}
+            for branch, kinds in self.scores.items()
+            for by, scores in kinds.items()
+        ]
+        return with_origin(self.origin, rows)
+
+    def _names(self) -> set[str]:
+        return self.origin.names.union([self.attribute], *self.names.values())
 
     def natural_labels(self, branch: str) -> str:
         """The labels that a branch is meant to cluster by, or the classes if those are unknown."""
@@ -124,17 +162,19 @@ class EmbeddingPanels(SideBySide[Embedding]):
     by: str | None = None
     """Colour every row by `class` or by `bias`."""
 
-    def plot(self, ax: "Target" = None) -> Any:
+    def plot(self, ax: "Target" = None, **options: Any) -> Any:
         from dgw_interp.plots.scatter import draw
 
+        styled = self.styled(**options)
+        titled = [(r, title or r.origin.renamed(r.look).label) for r, title in styled.titled()]
         present = dict.fromkeys(branch for result in self.results for branch in result.points)
         if self.branch and self.branch not in present:
             raise unknown("branch", self.branch, present)
         rows = [
-            [self._scatter(result, branch, title) for result, title in self.titled()]
+            [self._scatter(result, branch, title) for result, title in titled]
             for branch in ([self.branch] if self.branch else present)
         ]
-        return draw(ax, rows, _caption(self.results))
+        return draw(ax, styled.look, rows, "", _caption([result for result, _ in titled]))
 
     def _scatter(self, result: Embedding, branch: str, title: str | None) -> "Scatter | None":
         by = self.by or result.natural_labels(branch)
@@ -145,17 +185,21 @@ class EmbeddingPanels(SideBySide[Embedding]):
         return result.scatter("intrinsic", by, title) if stands_in else None
 
 
-def _caption(results: Sequence[Embedding]) -> str:
+def _caption(results: Sequence[Embedding], whose: str = "") -> str:
     from dgw_interp.plots.keys import own_colours
 
     sources = dict.fromkeys(
-        f"{'UMAP' if result.projection == 'umap' else 't-SNE'} of {result.origin.sample}."
+        f"{'UMAP' if result.projection == 'umap' else 't-SNE'} of the features{whose} on "
+        f"{result.origin.renamed(result.look).sample}."
         for result in results
     )
     text = " ".join(sources) + (
-        " V-scores set the colouring labels against k-means on the features, k-means on this 2-D "
-        "picture, and the head's predictions. Distances between clusters carry little meaning."
+        " The V-score compares the labels with k-means on the features, not on this projection."
+        " Distances between clusters carry little meaning."
     )
+    levels = [r.chance_of(b, by) or 0 for r in results for b in r.scores for by in r.labels]
+    if any(levels):
+        text += f" Shuffled labels score at most {max(levels):.2f}."
     biases = (result.names.get("bias", ()) for result in results)
     if any({"red", "green", "blue"} & set(names) and not own_colours(names) for names in biases):
         text += " Dots take their colours from the legend, not from the images."
@@ -199,13 +243,15 @@ def embed(
         labels["bias"], names["bias"] = split.bias, split.bias_names
     features = subject.collect(subject.features, split.images)
     points: dict[str, Points | None] = {}
-    scores = {}
+    scores, chance = {}, {}
     for name in [branch] if branch else subject.branches:
         points[name] = None
         if _can_be_embedded(features[name], f"The {name} features of {subject.name}"):
             points[name] = project(features[name], projection, seed=seed, **neighbourhood)
         predictions = _predictions(subject, name, split)
-        scores[name] = _scores(features[name], points[name], predictions, labels, seed)
+        scores[name], chance[name] = _scores(
+            features[name], points[name], predictions, labels, seed
+        )
     return Embedding(
         origin=Origin.of(subject, split),
         points=points,
@@ -214,6 +260,8 @@ def embed(
         names=names,
         projection=projection,
         settings=settings | {"seed": seed, "kmeans_restarts": RESTARTS},
+        chance=chance,
+        attribute=split.attribute,
     )
 
 
@@ -252,7 +300,8 @@ def _scores(
     predictions: np.ndarray | None,
     labels: dict[str, np.ndarray],
     seed: int,
-) -> dict[str, Scores]:
+) -> list[dict[str, Scores]]:
+    """The scores, and their chance levels."""
     counts = {kind: len(np.unique(values)) for kind, values in labels.items()}
     clusters: dict[int, list[np.ndarray | None]] = {}
     for k in set(counts.values()):
@@ -262,10 +311,13 @@ def _scores(
             clusters[k] = [None, None, predictions]
         else:
             clusters[k] = [*(kmeans_clusters(x, k, seed) for x in (features, points)), predictions]
-    return {
-        kind: {
-            key: None if found is None else v_score(values, found)
-            for key, found in zip(_SCORE_NAMES, clusters[counts[kind]], strict=True)
+    return [
+        {
+            kind: {
+                key: None if found is None else measure(values, found)
+                for key, found in zip(_SCORE_NAMES, clusters[counts[kind]], strict=True)
+            }
+            for kind, values in labels.items()
         }
-        for kind, values in labels.items()
-    }
+        for measure in (v_score, lambda values, found: chance_v_score(values, found, seed))
+    ]

@@ -1,13 +1,15 @@
 """Accuracy, overall and where the shortcut fails."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dgw_interp.analysis.inputs import split_for
-from dgw_interp.analysis.result import Origin, Result
+from dgw_interp.analysis.result import Origin, Result, with_origin
+from dgw_interp.data import Split
 from dgw_interp.errors import warn
 from dgw_interp.files import plain
 from dgw_interp.metrics.accuracy import group_accuracies, group_table, wilson_interval
@@ -15,6 +17,8 @@ from dgw_interp.subject.compatibility import checked_logits
 from dgw_interp.subject.wrapped import Model, as_subject
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from dgw_interp.plots.style import Target
 
 
@@ -39,6 +43,10 @@ class Evaluation(Result):
     group_sizes: np.ndarray
     group_accuracies: np.ndarray
     predictions: np.ndarray
+    attribute: str = "bias"
+    """What the bias labels describe."""
+    attributes: Mapping[str, "Evaluation"] = field(default_factory=dict)
+    """Where the data has several bias attributes, the evaluation by each. This is the first's."""
 
     @property
     def stem(self) -> str:
@@ -73,24 +81,55 @@ class Evaluation(Result):
             "worst_group": self.worst_group,
             "groups": [self._group(index) for index in range(len(self.groups))],
         }
+        if self.attributes:
+            details["attributes"] = {name: by.to_dict() for name, by in self.attributes.items()}
         return plain(self.origin.to_dict() | self.scores | details)
 
-    def plot(self, ax: "Target" = None) -> Any:
-        """The accuracies as bars and, unless given a single axes, each group's in a grid."""
+    def plot(self, ax: "Target" = None, **options: Any) -> Any:
+        """The accuracies as bars and, unless given a single axes, each group's beside them."""
         from dgw_interp.plots import accuracy
 
+        look = self.styled(**options).look
+        origin, sizes = self.origin.renamed(look), self.group_sizes
+        table = np.full((len(self.class_names), len(self.bias_names) or 1), np.nan)
+        table[self.groups[:, 0], self.groups[:, 1]] = self.group_accuracies
+        attribute = "bias label" if self.attribute == "bias" else look.name(self.attribute)
+        kind = f"A group is one class with one {attribute}, and" if self.bias_names else "A class"
+        caption = (
+            f"Accuracy of {origin.label} on {origin.sample}. Whiskers are 95% Wilson intervals. "
+            f"{kind} holds {sizes.min():,} to {sizes.max():,} images."
+        )
+        if self.bias_names and np.isnan(table).any():
+            caption += " A hatched cell has none."
         return accuracy.draw(
             ax,
+            look,
             scores=self.scores,
             intervals=self.intervals,
-            groups=self.groups,
-            sizes=self.group_sizes,
-            accuracies=self.group_accuracies,
+            table=table,
             class_names=self.class_names,
             bias_names=self.bias_names,
-            title=self.origin.label,
-            sample=self.origin.sample,
+            attribute="Bias label" if self.attribute == "bias" else attribute,
+            title=origin.label,
+            caption=caption,
         )
+
+    def drawings(self) -> dict[str, Callable[["Figure"], object]]:
+        others = list(self.attributes.items())[1:]
+        more = {f"{self.stem}-by-{name}": by.styled(self.look).plot for name, by in others}
+        return {self.stem: self.plot, **more}
+
+    def _rows(self) -> list[dict[str, Any]]:
+        rows = [
+            ({"attribute": name} if self.attributes else {}) | by._group(index)
+            for name, by in (self.attributes or {"": self}).items()
+            for index in range(len(by.groups))
+        ]
+        return with_origin(self.origin, plain(rows))
+
+    def _names(self) -> set[str]:
+        own = self.origin.names | {self.attribute, *self.class_names, *self.bias_names}
+        return own.union(*(by._names() for by in self.attributes.values()))
 
 
 def evaluate(model: Model, data: Any) -> Evaluation:
@@ -106,6 +145,15 @@ def evaluate(model: Model, data: Any) -> Evaluation:
     if len(split) >= 20 and np.ptp(predictions) == 0 and np.ptp(split.labels) > 0:
         only = split.class_names[predictions[0]]
         warn(f"{subject.name} predicts the one class {only!r} for every image of {split.name}.")
+    origin = Origin.of(subject, split)
+    first = _scored(origin, split, predictions)
+    if len(split.attributes) < 2:
+        return first
+    every = {name: _scored(origin, split.by(name), predictions) for name in split.attributes}
+    return replace(first, attributes=every)
+
+
+def _scored(origin: Origin, split: Split, predictions: np.ndarray) -> Evaluation:
     conflicting = split.conflicting
     scores: dict[str, Any] = group_accuracies(predictions, split.labels, split.bias, conflicting)
     groups, sizes, accuracies = group_table(predictions, split.labels, split.bias)
@@ -117,7 +165,7 @@ def evaluate(model: Model, data: Any) -> Evaluation:
         counts["aligned_accuracy"] = int((~conflicting).sum())
         counts["conflicting_accuracy"] = int(conflicting.sum())
     return Evaluation(
-        origin=Origin.of(subject, split),
+        origin=origin,
         **scores,
         counts=counts,
         intervals={key: wilson_interval(scores[key], n) for key, n in counts.items() if n},
@@ -127,4 +175,5 @@ def evaluate(model: Model, data: Any) -> Evaluation:
         group_sizes=sizes,
         group_accuracies=accuracies,
         predictions=predictions,
+        attribute=split.attribute,
     )

@@ -1,17 +1,17 @@
 """DGW's attention masks, with the checks that say whether to believe them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from dgw_interp.analysis import examples
 from dgw_interp.analysis.checks import CHECKS, Checks, check_maps, chosen_checks
-from dgw_interp.analysis.checks.finding import Maps
+from dgw_interp.analysis.checks.finding import Finding, Maps
 from dgw_interp.analysis.inputs import checked_seed, split_for
-from dgw_interp.analysis.result import Origin, Result
+from dgw_interp.analysis.result import Origin, Result, with_origin
 from dgw_interp.data.split import Images, Split
 from dgw_interp.errors import DGWError, unknown
 from dgw_interp.files import plain
@@ -41,7 +41,7 @@ class Masks(Result):
 
     origin: Origin
     tokens: str
-    """`latent` or `spatial`."""
+    """`latent`, or a kind whose cells are places in the image: `spatial` or `patch`."""
     maps: Mapping[str, Maps]
     """By branch, with shape (image, slot, row, column)."""
     checks: Checks
@@ -51,6 +51,27 @@ class Masks(Result):
     slots: tuple[int, ...]
     """The slots to draw, counted from 1. If empty, those that vary most between images."""
     seed: int
+    stored: Mapping[str, Any] | None = None
+    """For a result that was read back: the images and maps that its figures showed."""
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any], split: Split) -> Self:
+        """A result that can draw what `record()` holds, over the `split` that was analysed."""
+        if len(split) != record["images"]:
+            raise DGWError(f"These masks are of {record['images']:,} images, not {len(split):,}.")
+        branches = tuple(record["verdict"])
+        found = {c: {b: _finding(record[c][b]) for b in branches} for c in CHECKS if c in record}
+        return cls(
+            origin=Origin(**{each.name: record.get(each.name) for each in fields(Origin)}),  # type: ignore[arg-type]
+            tokens=record["tokens"],
+            maps=dict.fromkeys(branches, np.empty((0, record["slots"], *record["grid"]))),
+            checks=Checks(found, branches, attention=True),
+            split=split,
+            layouts=tuple(record["shown"]),
+            slots=(),
+            seed=record["seed"],
+            stored=record["shown"],
+        )
 
     @property
     def stem(self) -> str:
@@ -64,7 +85,7 @@ class Masks(Result):
     def record(self) -> dict[str, Any]:
         shown = {}
         for by in self.layouts:
-            index, _, maps = self._shown(by)
+            index, maps = self._shown(by)
             rounded = {
                 branch: {slot: values.astype(float).round(4) for slot, values in slots.items()}
                 for branch, slots in maps.items()
@@ -77,53 +98,97 @@ class Masks(Result):
         """What the cells of the grid are."""
         return LATENT_NOTE if self.tokens == "latent" else _SPATIAL_NOTE
 
-    def _shown(self, by: str) -> tuple[np.ndarray, dict[str, list[int]], dict[str, Any]]:
-        """The images of one figure, each group's positions among them, and their maps."""
-        groups: dict[str, list[int]] = {}
-        if by == "slot":
-            index = examples.one_of_each(self.split, 10, self.seed)
+    def _shown(self, by: str) -> tuple[np.ndarray, dict[str, dict[int, np.ndarray]]]:
+        """The positions of one figure's images, and their maps by branch and slot."""
+        if self.stored is not None:
+            maps = self.stored[by]["maps"].items()
+            read = {b: {int(n): np.array(v) for n, v in slots.items()} for b, slots in maps}
+            return np.array(self.stored[by]["index"]), read
+        if self.look.examples:
+            index = examples.named(self.split, self.look.examples)
+        elif by == "slot":
+            index = examples.one_of_each(self.split, 10, self.seed, self.look)
         else:
-            found = examples.grouped(self.split, by, 5, self.seed)
-            index = np.concatenate(list(found.values()))
-            positions = iter(range(len(index)))
-            groups = {name: [next(positions) for _ in at] for name, at in found.items()}
+            index = examples.grouped(self.split, by, 5, self.seed, self.look)
         count = _SHOWN_SLOTS if by == "slot" else 1
-        maps = {
+        return index, {
             branch: {n: values[index, n - 1] for n in self.slots or liveliest(values, count)}
             for branch, values in self.maps.items()
         }
-        return index, groups, maps
+
+    def _opening(self, by: str) -> str:
+        origin, slots = self.origin.renamed(self.look), self.maps["intrinsic"].shape[1]
+        index, maps = self._shown(by)
+        how = "chosen" if self.look.examples and self.stored is None else "random"
+        said = [f"Attention masks of {origin.label} on {how} images of {origin.data}"]
+        said[0] += {"slot": ".", "class": ", a row a class.", "bias": ", a row a bias value."}[by]
+        said += ["A^i is the intrinsic mask and A^b the bias mask.", self.note]
+        if (drawn := len(maps["intrinsic"])) < slots:
+            chosen = "" if self.slots else ", chosen for varying most between images"
+            said.append(f"Shown: {drawn} of {slots} slots{chosen}.")
+        labels, _ = examples.labels_of(self.split, by)
+        if (some := len(np.unique(labels[index]))) < (every := len(np.unique(labels))):
+            kind = "bias values" if by == "bias" else "classes"
+            said.append(f"The examples cover {some} of {every} {kind}.")
+        return " ".join(said + [f"Checked on {origin.images:,} images."] * bool(self.checks))
 
     def caption(self, by: str = "slot") -> str:
         """What a figure shows, and the outcome of every check in plain words."""
-        slots = self.maps["intrinsic"].shape[1]
-        drawn = len(self.slots) or min(slots, _SHOWN_SLOTS if by == "slot" else 1)
-        opening = [self.note, f"Examples are drawn at random from {self.origin.data}."]
-        if drawn < slots:
-            chosen = "" if self.slots else ", chosen for varying most between images"
-            opening.append(f"Shown: {drawn} of {slots} slots{chosen}.")
-        opening.append(f"Checked on {self.origin.images:,} images." if self.checks else "")
         found = [f"{MAP_NAMES[branch]}. {self.checks.words(branch)}" for branch in self.maps]
-        return "\n".join([" ".join(opening).strip(), *found])
+        return "\n".join([self._opening(by), *found])
 
-    def plot(self, ax: "Target" = None, *, by: str | None = None) -> Any:
+    def _verdict(self, branch: str) -> str:
+        """One mask's verdict, with how well it lies on the object where that was measured."""
+        verdict = self.checks.verdict(branch)[1] if self.checks else "Not checked."
+        said = f"{MAP_NAMES[branch]}: {verdict[0].lower()}{verdict[1:].replace(':', ', as', 1)}"
+        found = self.checks["alignment"][branch] if "alignment" in self.checks else None
+        if found and found.value is not None and found.control is not None:
+            said += f" Alignment r = {found.value:z.2f}, against a control of {found.control:z.2f}."
+        return said
+
+    @property
+    def flag(self) -> str:
+        """The few words that a picture carries unless both masks are faithful."""
+        outcomes = {branch: self.checks.verdict(branch)[0] for branch in self.maps}
+        for outcome, words in (("not faithful", "Not faithful"), ("undetermined", "Not verified")):
+            if which := [branch for branch, found in outcomes.items() if found == outcome]:
+                masks = "both masks" if len(which) > 1 else f"the {which[0]} mask"
+                return f"{words}: {masks}"
+        return ""
+
+    def plot(self, ax: "Target" = None, *, by: str | None = None, **options: Any) -> Any:
         """Overlays by `slot`, or grouped by `class` or by `bias` label."""
+        from dgw_interp.plots import keys
         from dgw_interp.plots import masks as plots
 
+        if options:
+            return self.styled(**options).plot(ax, by=by)
         (by,) = _layouts(by or self.layouts[0], self.split)
-        index, groups, maps = self._shown(by)
+        index, maps = self._shown(by)
+        verdicts = " ".join(map(self._verdict, self.maps))
         grouping = {"slot": "", "class": ", by class", "bias": ", by bias label"}[by]
-        shared: dict[str, Any] = {
-            "images": self.split.images[index],
-            "maps": maps,
-            "spatial": self.tokens == "spatial",
-            "title": f"Attention masks of {self.origin.label}{grouping}",
-            "caption": self.caption(by),
-        }
-        if by != "slot":
-            return plots.by_group(ax, groups=groups, **shared)
-        names = [self.split.class_names[label] for label in self.split.labels[index]]
-        return plots.by_slot(ax, headings=names, **shared)
+        shown = plots.Shown(
+            images=self.split.images[index],
+            aspects=self.split.aspects[index],
+            maps=maps,
+            spatial=self.tokens != "latent",
+            title=f"Attention masks of {self.origin.renamed(self.look).label}{grouping}",
+            flag=self.flag,
+            caption=f"{self._opening(by)} {verdicts}",
+            note=f"{self.note} {verdicts}",
+        )
+        labels, names = examples.labels_of(self.split, by)
+        called, labels = keys.shown_names(names, self.look), labels[index]
+        if by == "slot":
+            return plots.by_slot(ax, self.look, shown, [called[label] for label in labels])
+        rows = [(called[value], np.flatnonzero(labels == value)) for value in dict.fromkeys(labels)]
+        return plots.by_group(ax, self.look, shown, rows)
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return with_origin(self.origin, finding_rows(self.checks))
+
+    def _names(self) -> set[str]:
+        return self.origin.names | {*self.split.class_names, *self.split.bias_names}
 
     def drawings(self) -> dict[str, Callable[["Figure"], object]]:
         return {
@@ -132,6 +197,22 @@ class Masks(Result):
             )
             for by in self.layouts
         }
+
+
+def finding_rows(checks: Checks) -> list[dict[str, Any]]:
+    """A row of a table for each check of each branch."""
+    return [
+        {"branch": branch, "check": check}
+        | {key: getattr(finding, key) for key in ("outcome", "value", "control", "margin")}
+        | dict(zip(("low", "high"), finding.interval or (None, None), strict=True))
+        for check, found in checks.items()
+        for branch, finding in found.items()
+    ]
+
+
+def _finding(stored: Mapping[str, Any]) -> Finding:
+    known = {each.name: stored[each.name] for each in fields(Finding) if each.name in stored}
+    return Finding(**known | {"parts": {k: _finding(v) for k, v in stored["parts"].items()}})
 
 
 def liveliest(maps: Maps, count: int) -> list[int]:

@@ -55,6 +55,8 @@ class Ranking(Result):
     average_precision: float | None = None
     precision_at_count: float | None = None
     """Among as many of the highest ranks as there are conflicting samples."""
+    aspects: np.ndarray | None = None
+    """The width over the height of each of `images`."""
 
     @property
     def stem(self) -> str:
@@ -86,7 +88,8 @@ class Ranking(Result):
     @property
     def summary(self) -> str:
         """Where W came from, and how well it finds the conflicting samples."""
-        text = f"{len(self.index):,} images of {self.origin.data}; {_SOURCES[self.source]}. "
+        data = self.origin.renamed(self.look).data
+        text = f"{len(self.index):,} images of {data}; {_SOURCES[self.source]}. "
         if self.conflicting is None:
             return text + "Without bias labels the ranking cannot be scored."
         count = int(self.conflicting.sum())
@@ -99,24 +102,34 @@ class Ranking(Result):
             "conflict."
         )
 
-    def plot(self, ax: "Target" = None) -> Any:
+    def plot(self, ax: "Target" = None, **options: Any) -> Any:
         """A contact sheet of the highest ranks."""
         from dgw_interp.plots import ranking
 
-        count = len(self.images)
+        count, styled = len(self.images), self.styled(**options)
         return ranking.draw(
             ax,
+            styled.look,
             images=self.images,
-            names=[self.class_names[label] for label in self.labels[:count]],
+            aspects=self.aspects,
+            names=[styled.look.name(self.class_names[label]) for label in self.labels[:count]],
             weights=self.weights[:count],
             conflicting=None if self.conflicting is None else self.conflicting[:count],
-            title=self.origin.label,
-            caption=self.summary,
+            title=self.origin.renamed(styled.look).label,
+            caption=styled.summary,
         )
 
-    def save(self, folder: str | Path, formats: str | Sequence[str] = ("png",)) -> list[Path]:
+    def _rows(self) -> list[dict[str, Any]]:
+        return self.rows()
+
+    def _names(self) -> set[str]:
+        return self.origin.names | {*self.class_names, *self.bias_names}
+
+    def save(
+        self, folder: str | Path, formats: str | Sequence[str] = ("png",), **options: Any
+    ) -> list[Path]:
         """Write the contact sheet, its JSON, and the whole ranking as CSV."""
-        written, rows, text = super().save(folder, formats), self.rows(), io.StringIO()
+        written, rows, text = super().save(folder, formats, **options), self.rows(), io.StringIO()
         writer = csv.writer(text)
         writer.writerow(rows[0])
         writer.writerows(map(_cell, row.values()) for row in rows)
@@ -183,6 +196,7 @@ def rank(
         bias_names=part.bias_names,
         file_names=tuple(part.files[i] for i in order) if part.files else (),
         images=part.images[order[:images]],
+        aspects=part.aspects[order[:images]],
         **({} if conflicting is None else retrieval_scores(weights, conflicting)),
     )
 

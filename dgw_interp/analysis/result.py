@@ -1,19 +1,25 @@
 """What every analysis returns."""
 
+import base64
+import copy
+import html
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from dgw_interp import files
-from dgw_interp.errors import DGWError
+from dgw_interp.config.look import DEFAULT, WIDTHS, Look
+from dgw_interp.errors import DGWError, unknown, warn
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from pandas import DataFrame
 
     from dgw_interp.data.split import Split
-    from dgw_interp.plots.style import Target
+    from dgw_interp.plots.style import Rendered, Target
     from dgw_interp.subject.base import Subject
 
 
@@ -55,6 +61,18 @@ class Origin:
         """The images in words, for a caption. Those passed as arrays have no name."""
         return f"{self.images:,} images" + ("" if self.data == "data" else f" of {self.data}")
 
+    def renamed(self, look: Look) -> "Origin":
+        """As a figure names it. A data set's new name applies to each of its splits."""
+        whole, _, part = self.data.rpartition(" ")
+        data = f"{look.name(whole)} {part}" if whole in look.names else look.name(self.data)
+        path = "direct" if self.subject in look.names else self.path
+        return replace(self, subject=look.name(self.subject), data=data, path=path)
+
+    @property
+    def names(self) -> set[str]:
+        """What `renamed` can rename."""
+        return {self.subject, self.data, self.data.rpartition(" ")[0]} - {""}
+
     def to_dict(self) -> dict[str, Any]:
         """The keys with which a result's JSON begins."""
         return {key: value for key, value in vars(self).items() if value is not None}
@@ -62,6 +80,9 @@ class Origin:
 
 class Result(ABC):
     """Numbers that can draw and save themselves. Subclasses are frozen dataclasses."""
+
+    look = DEFAULT
+    """How its figures are presented. `styled` gives a copy with another."""
 
     @property
     @abstractmethod
@@ -76,7 +97,7 @@ class Result(ABC):
     def plot(self, ax: "Target" = None) -> Any:
         """Draw on `ax`, or on a new pyplot figure, and return the axes.
 
-        `ax` may be one axes, one for each panel, or an empty figure: `style.panels` takes all.
+        `ax` may be one axes, one for each panel, or an empty figure: `layout.panels` takes all.
         """
 
     def drawings(self) -> dict[str, Callable[["Figure"], object]]:
@@ -87,19 +108,106 @@ class Result(ABC):
         """The JSON beside a figure: `to_dict()`, and plotted data too bulky for a summary."""
         return self.to_dict()
 
-    def save(self, folder: str | Path, formats: str | Sequence[str] = ("png",)) -> list[Path]:
-        """Write each figure in each format, beside its JSON, and return the files."""
-        from dgw_interp.plots.style import render
+    def styled(self, look: Look | None = None, /, **options: Any) -> Self:
+        """The same numbers, to be drawn with other figure options.
 
-        written, numbers = [], files.to_json(self.record()).encode()
-        for stem, draw in self.drawings().items():
-            for suffix, content in (render(draw, formats) | {"json": numbers}).items():
-                path = Path(folder).expanduser() / f"{files.safe_name(stem)}.{suffix}"
-                written.append(files.write(path, content))
+        The options are `width`, `names`, `order`, `examples`, `layers` and `palette`.
+        """
+        if look is None and not options:
+            return self
+        styled = copy.copy(self)
+        object.__setattr__(styled, "look", (look or self.look).updated(**options))
+        if options.keys() & {"names", "order"}:
+            warn_of_unmatched(styled.look, [self])
+        return styled
+
+    def rendered(
+        self, formats: str | Sequence[str] = ("png",), *, notes: bool = True
+    ) -> dict[str, "Rendered"]:
+        """Each figure's bytes and caption, by file stem. `notes` allows a title and a note."""
+        from dgw_interp.plots.style import rendered
+
+        return {
+            stem: rendered(draw, formats, inches=self.look.inches, notes=notes)
+            for stem, draw in self.drawings().items()
+        }
+
+    def captions(self, **options: Any) -> dict[str, str]:
+        """Each figure's caption, by file stem. It says what the width could not hold."""
+        return {stem: made.caption for stem, made in self.styled(**options).rendered(()).items()}
+
+    def save(
+        self, folder: str | Path, formats: str | Sequence[str] = ("png",), **options: Any
+    ) -> list[Path]:
+        """Write each figure in each format, beside its JSON and its caption, and return the files.
+
+        A PDF also gets a LaTeX `figure` environment. That and the caption are among the files
+        returned only if there is a `width`. `options` are those of `styled`.
+        """
+        styled, written = self.styled(**options), []
+        numbers = files.to_json(styled.record()).encode()
+        for stem, made in styled.rendered(formats).items():
+            name, place = files.safe_name(stem), Path(folder).expanduser()
+            for suffix, content in (made.files | {"json": numbers}).items():
+                written.append(files.write(place / f"{name}.{suffix}", content))
+            texts = {"caption.txt": f"{made.caption}\n"} if made.caption else {}
+            texts |= {"tex": _latex(name, made)} if "pdf" in made.files else {}
+            beside = [files.write(place / f"{name}.{end}", text) for end, text in texts.items()]
+            written += beside if styled.look.width else []
         return written
+
+    def to_frame(self) -> "DataFrame":
+        """Its numbers as a pandas table, with one row for each observation."""
+        import pandas
+
+        return pandas.json_normalize(self._rows())
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [self.to_dict()]
+
+    def _names(self) -> set[str] | None:
+        """All that `names` and `order` may refer to, if that is known."""
+        return None
+
+    def _repr_html_(self) -> str:
+        return "".join(
+            '<figure><img src="data:image/png;base64,'
+            f'{base64.b64encode(made.files["png"]).decode()}"'
+            f' width="{round(120 * made.inches)}" alt="{html.escape(stem)}">'
+            f'<figcaption class="tex2jax_ignore mathjax_ignore" style="max-width: 60em">'
+            f"{html.escape(made.caption)}</figcaption></figure>"
+            for stem, made in self.rendered(notes=False).items()
+        )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.stem!r})"
+
+
+def _latex(name: str, made: "Rendered") -> str:
+    """A `figure` environment that sets the PDF at its own size, so that its type keeps its size."""
+    from dgw_interp.latex import escaped
+
+    kind = "figure*" if made.inches > 1.1 * WIDTHS["column"] else "figure"
+    caption = re.sub(rf"\bA{re.escape(escaped('^'))}([ib])\b", r"$A^\1$", escaped(made.caption))
+    label = name.encode("ascii", "ignore").decode()
+    return (
+        f"\\begin{{{kind}}}[t]\n  \\centering\n  \\includegraphics{{{name}.pdf}}\n"
+        f"  \\caption{{{caption}}}\n  \\label{{fig:{label}}}\n\\end{{{kind}}}\n"
+    )
+
+
+def warn_of_unmatched(look: Look, results: Sequence[Result]) -> None:
+    """Warn of `names` and `order` that refer to nothing in any of the results."""
+    known = [result._names() for result in results] if look.names or look.order else []
+    if known and None not in known:
+        names = sorted({name for each in known for name in each or ()})
+        for name in look.unmatched(names):
+            warn(f"{unknown('name', name, names)} It is ignored.")
+
+
+def with_origin(origin: Origin, rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Rows of a table that begin with their model, so that results' tables can be joined."""
+    return [{"model": origin.label, **row} for row in rows]
 
 
 Part = TypeVar("Part", bound=Result)
@@ -124,9 +232,27 @@ class SideBySide(Result, Generic[Part]):
         return self.name
 
     def titled(self) -> list[tuple[Part, str | None]]:
-        """Each result with its title, if it was given one."""
+        """Each result, with these figure options and its title if it has one, in their order."""
         titles: Sequence[str | None] = self.titles or [None] * len(self.results)
-        return list(zip(self.results, titles, strict=True))
+        names = [t or self._model(r) for r, t in zip(self.results, titles, strict=True)]
+        return [
+            (self.results[at].styled(self.look), (title := titles[at]) and self.look.name(title))
+            for at in self.look.sorted(names)
+        ]
+
+    def _model(self, result: Any) -> str:
+        """The name of a result's model."""
+        return result.origin.subject if hasattr(result, "origin") else result.stem
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [
+            row | ({"model": title} if title else {})
+            for result, title in self.titled()
+            for row in result._rows()
+        ]
+
+    def _names(self) -> set[str] | None:
+        return set(self.titles or ()).union(*(result._names() or () for result in self.results))
 
     def to_dict(self) -> dict[str, Any]:
         return {"results": [result.to_dict() for result in self.results]}

@@ -1,15 +1,17 @@
 """LFA's test of disentanglement: join one image's intrinsic features to another's bias features."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-from dgw_interp.analysis.examples import one_of_each
+from dgw_interp.analysis.examples import named, one_of_each
 from dgw_interp.analysis.inputs import checked_seed, split_for
-from dgw_interp.analysis.result import Origin, Result
+from dgw_interp.analysis.result import Origin, Result, with_origin
 from dgw_interp.analysis.swap_decoder import BATCH_SIZE, Decoder, Features, train_decoder
+from dgw_interp.config.look import Look
 from dgw_interp.data import Dataset, Split
 from dgw_interp.data.formats.arrays import UNLABELLED
 from dgw_interp.errors import DGWError, unknown
@@ -29,6 +31,7 @@ SIDE = 10
 PAIRS = 2000
 TRUSTED = 0.95
 """Colour is judged only where the judge finds this share of real images' bias labels."""
+_READ_AS = ", read as "
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,10 +90,10 @@ class Swap(Result):
 
     @property
     def summary(self) -> str:
-        """The figure's caption."""
+        """The decoder, and what swapping did."""
         text = (
-            f"{self.origin.data}. Decoder: {self.decoder['kind']}, {self.decoder['steps']:,} steps "
-            f"on {self.decoder['data']}. "
+            f"Images are from {self.origin.renamed(self.look).data}. Decoder: "
+            f"{self.decoder['kind']}, {self.decoder['steps']:,} steps on {self.decoder['data']}. "
         )
         if found := self.colours:
             text += (
@@ -107,20 +110,41 @@ class Swap(Result):
         ]
         return text + "; ".join(parts) + "."
 
-    def plot(self, ax: "Target" = None) -> Any:
+    def plot(self, ax: "Target" = None, **options: Any) -> Any:
         """The grid, with the real images along its left and top edges."""
-        from dgw_interp.plots import swap_grid
+        from dgw_interp.plots import keys, swap_grid
 
+        look = self.styled(**options).look
+        classes = [name.split(_READ_AS) for name in self.row_names]
+        down, across = look.sorted([each[0] for each in classes]), look.sorted(self.column_names)
+        columns, label = keys.shown_names(self.column_names, look), self.origin.renamed(look).label
+        key = "Each cell decodes its row's intrinsic features with its column's bias features."
+        if any(len(each) > 1 for each in classes):
+            key += " An arrow points to a wrong prediction."
         return swap_grid.draw(
             ax,
-            grid=self.grid,
-            row_images=self.row_images,
-            column_images=self.column_images,
-            row_names=self.row_names,
-            column_names=self.column_names,
-            title=self.origin.label,
-            caption=self.summary,
+            look,
+            decoded=self.grid[np.ix_(down, across)],
+            row_images=self.row_images[down],
+            column_images=self.column_images[across],
+            row_names=[" → ".join(map(look.name, classes[at])) for at in down],
+            column_names=[columns[at] for at in across],
+            title=label,
+            caption=f"Feature swapping in {label}. {key} {self.styled(look).summary}",
+            note=key,
         )
+
+    def _rows(self) -> list[dict[str, Any]]:
+        rows = [
+            {"features": features, "head": head, "accuracy": value}
+            for features, heads in self.accuracies.items()
+            for head, value in heads.items()
+        ]
+        return with_origin(self.origin, rows)
+
+    def _names(self) -> set[str]:
+        classes = (name for each in self.row_names for name in each.split(_READ_AS))
+        return self.origin.names | {*classes, *self.column_names}
 
 
 def swap(
@@ -132,6 +156,7 @@ def swap(
     steps: int = STEPS,
     repaint: bool = True,
     seed: int = 0,
+    examples: Sequence[int | str] = (),
 ) -> Swap:
     """Decode and classify intrinsic features joined to other images' bias features.
 
@@ -144,9 +169,11 @@ def swap(
         repaint: Where the bias is planted, draw it anew at random in the decoder's training
             images. A decoder that sees only biased images learns the shortcut itself.
         seed: Seeds the decoder, the pairs and the images shown.
+        examples: The images of the rows, by position or file name.
     """
     subject, seed = as_subject(model), checked_seed(seed)
     split = split_for(subject, data)
+    chosen = named(split, Look(examples=examples).examples)
     kind = _decoder_kind(decoder, max(split.images.shape[2:]))
     if not isinstance(steps, int | np.integer) or not 1 <= steps <= MAX_STEPS:
         raise DGWError(f"steps must be a whole number within the limits of 1 and {MAX_STEPS:,}.")
@@ -169,7 +196,7 @@ def swap(
     )
     order = np.random.default_rng(seed).permutation(len(split))
     partners = np.roll(order, 1)
-    rows = one_of_each(split, SIDE, seed)
+    rows = chosen if len(chosen) else one_of_each(split, SIDE, seed)
     by_bias = split if split.bias is None else replace(split, labels=split.bias)
     columns = one_of_each(by_bias, SIDE, seed + 1)
     cells = _mixed(features, np.repeat(rows, len(columns)), np.tile(columns, len(rows)))
@@ -226,7 +253,7 @@ def _features(subject: Subject, split: Split) -> Features:
 def _row_names(subject: Subject, rows: Split) -> tuple[str, ...]:
     names, predictions = rows.class_names, subject.collect(subject.logits, rows.images).argmax(1)
     return tuple(
-        names[label] if label == predicted else f"{names[label]}, read as {names[predicted]}"
+        names[label] if label == predicted else names[label] + _READ_AS + names[predicted]
         for label, predicted in zip(rows.labels, predictions, strict=True)
     )
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 from dgw_interp.cli.data_options import DataOptions
+from dgw_interp.cli.figure_options import FigureOptions
 from dgw_interp.cli.model_options import NO_MODEL, ModelOptions
 from dgw_interp.config.data import DataSpec
 from dgw_interp.errors import DGWError, warn
@@ -49,10 +50,11 @@ class AnalysisOptions:
     """One or more figure formats; png by default."""
     path: Literal["direct", "workspace"] | None = None
     """Whether DGW predicts without its workspaces or through them. By default, as it was tested."""
+    figure: FigureOptions = field(default_factory=FigureOptions)
 
     def save(self, results: Iterable["Result"]) -> list[Path]:
         """Write the results' figures and numbers into `out`."""
-        return [path for result in results for path in result.save(self.out, self.format)]
+        return self.figure.save(results, self.out, self.format)
 
 
 DEFAULTS = AnalysisOptions()
@@ -116,6 +118,7 @@ def _check(options: AnalysisOptions) -> None:
         raise DGWError(f"--limit must be at least 1, not {options.limit}.")
     if not 0 <= options.seed < 2**32:
         raise DGWError(f"--seed must lie within the limits of 0 and {2**32 - 1}.")
+    options.figure.look()
     if not options.format:
         raise DGWError("--format needs a value: png, pdf or svg.")
     if options.path == "workspace" and not options.ckpt:

@@ -42,6 +42,7 @@ def command(
             steps=steps,
             checks=checks,
             seed=options.seed,
+            examples=options.figure.look().examples,
         )
         for case in cases
     ]

@@ -103,23 +103,15 @@ def _groups(results: list[dict[str, Any]]) -> list[Any]:
 
 def _draw(figure: "Figure", dataset: "Dataset") -> None:
     """One panel a split, with a row for each class and a column for each bias value."""
+    from dgw_interp.config.look import Look
     from dgw_interp.data import labelling, sets, summary
-    from dgw_interp.plots import style
+    from dgw_interp.plots import layout
     from dgw_interp.plots.contact_sheet import contact_sheet
 
     splits = [dataset.split(part) for part in sets.SPLITS]
     grids = [summary.examples(split, _SHOWN) for split in splits]
     rows, columns = len(grids[0]), max(grid.shape[1] for grid in grids)
     cell = 0.42 if max(rows, columns) > 4 else 0.8
-    size = (3 * (cell * columns + 0.9), 1.3 * cell * rows + 1.2)
-    panels = style.panels(figure, 1, 3, size=size)
-    for ax, part, split, grid in zip(panels.axes.flat, sets.SPLITS, splits, grids, strict=True):
-        groups: dict[str, Any] = {}
-        if split.bias is not None:
-            counts = labelling.group_counts(split)
-            groups = {"columns": split.bias_names, "counts": counts, "framed": split.aligned_bias}
-        contact_sheet(ax, split.images, grid, rows=split.class_names, **groups)
-        ax.set_title(f"{part}: {len(split):,} images", fontsize=10)
     train = dataset.train
     told = "the first images of each class."
     if train.bias_names:
@@ -129,4 +121,12 @@ def _draw(figure: "Figure", dataset: "Dataset") -> None:
         )
     if max(len(train.class_names), len(train.bias_names)) > _SHOWN:
         told += f" At most {_SHOWN} classes and bias values are shown."
-    panels.caption(f"{dataset.name}: {told}")
+    with layout.panels(figure, Look(), 1, 3, natural=3 * (cell * columns + 0.6)) as panels:
+        for ax, part, split, grid in zip(panels.axes.flat, sets.SPLITS, splits, grids, strict=True):
+            groups: dict[str, Any] = {"rows": split.class_names, "aspects": split.aspects}
+            if split.bias is not None:
+                groups |= {"columns": split.bias_names, "framed": split.aligned_bias}
+                groups["counts"] = labelling.group_counts(split)
+            contact_sheet(panels, ax, split.images, grid, **groups)
+            panels.heading(ax, f"{part}: {len(split):,} images")
+        panels.caption(f"{dataset.name}: {told}")

@@ -48,9 +48,10 @@ def command(
         )
     together = [EmbeddingPanels(results, name=projection)] if len(results) > 1 else []
     header = ["Model", "Branch", "Labels", "k-means, features", "k-means, 2-D", "Predictions"]
+    header.append("Chance, features")
     rows = [
         [result.origin.label, name, kind]
-        + ["-" if value is None else f"{value:.3f}" for value in scores.values()]
+        + [_score(value) for value in (*scores.values(), result.chance_of(name, kind))]
         for result in results
         for name, kinds in result.scores.items()
         for kind, scores in kinds.items()
@@ -60,3 +61,7 @@ def command(
         options.save([*results, *together]),
         [table(header, rows, "V-scores")],
     )
+
+
+def _score(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"

@@ -12,8 +12,10 @@ def command(*, options: AnalysisOptions = DEFAULTS) -> Reply:
     results = [evaluate(case.subject, case.split) for case in cases]
     header = ["Model", "Data", "All", "Aligned", "Conflicting", "Group mean", "Worst group"]
     rows = [
-        [result.origin.label, result.origin.data, *map(percent, result.scores.values())]
+        [by.origin.label, by.origin.data + (name and f", by {name}")]
+        + [percent(score) for score in by.scores.values()]
         for result in results
+        for name, by in (result.attributes or {"": result}).items()
     ]
     return Reply(
         [result.to_dict() for result in results],

@@ -44,6 +44,7 @@ def command(
             steps=steps,
             repaint=not keep_bias,
             seed=options.seed,
+            examples=options.figure.look().examples,
         )
         for case in cases
     ]

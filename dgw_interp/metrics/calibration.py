@@ -169,6 +169,18 @@ class Reliability:
     """The mean in each equal-width bin, or NaN in an empty one. Likewise `accuracy`."""
     accuracy: np.ndarray
 
+    @property
+    def ece_chance(self) -> float:
+        """The ECE that sampling alone gives, on average, if these confidences are exactly right."""
+        from scipy.special import gammaln, xlogy
+
+        used = self.counts > 0
+        n, p = self.counts[used], self.confidence[used].clip(0, 1 - 1e-12)
+        # De Moivre's formula for a binomial count's mean distance from its expectation.
+        m = np.floor(n * p) + 1
+        ways = gammaln(n + 1) - gammaln(m + 1) - gammaln(n - m + 1)
+        return float(np.sum(2 * m * np.exp(ways + xlogy(m, p) + xlogy(n - m + 1, 1 - p))) / n.sum())
+
 
 def reliability(
     predictions: Predictions, *, bins: int = 15, resamples: int = 1000, seed: int = 0

@@ -17,6 +17,12 @@ def v_score(labels: Array, clusters: Array) -> float:
     return float(v_measure_score(as_array(labels, "labels"), as_array(clusters, "clusters")))
 
 
+def chance_v_score(labels: np.ndarray, clusters: np.ndarray, seed: int = 0) -> float:
+    """The mean V-measure of `clusters` against shuffled labels. It is high if classes are small."""
+    rng, shuffles = np.random.default_rng(seed), 10 if len(labels) < 1000 else 3
+    return float(np.mean([v_score(rng.permutation(labels), clusters) for _ in range(shuffles)]))
+
+
 def kmeans_clusters(points: np.ndarray, count: int, seed: int = 0) -> np.ndarray:
     """Each point's cluster in the best of 10 runs of k-means."""
     from sklearn.cluster import KMeans

@@ -7,71 +7,95 @@ import numpy as np
 import seaborn as sns
 from matplotlib.axes import Axes
 
-from dgw_interp.plots import style
+from dgw_interp.config.look import Look
+from dgw_interp.plots import arrange, heatmap, keys, layout, style, text
 
-_MOST_NAMED = 25
-_MOST_ANNOTATED = 12
+_MOST_ANNOTATED = 16
 
 
 def draw(
     target: style.Target,
+    look: Look,
     *,
     scores: Mapping[str, float | None],
     intervals: Mapping[str, tuple[float, float]],
-    groups: np.ndarray,
-    sizes: np.ndarray,
-    accuracies: np.ndarray,
+    table: np.ndarray,
     class_names: Sequence[str],
     bias_names: Sequence[str],
+    attribute: str,
     title: str,
-    sample: str,
+    caption: str,
 ) -> Any:
-    """Bars of `scores`, beside a grid of the groups unless `target` is a single axes."""
-    grid = style.panels(target, 1, 1 if isinstance(target, Axes) else 2, size=(9, 4))
-    _bars(grid.axes[0, 0], scores, intervals)
-    grid.axes[0, 0].set_title(style.literal(title, 80, wrap=40), fontsize=10)
-    if grid.axes.size > 1:
-        table = np.full((len(class_names), len(bias_names) or 1), np.nan)
-        table[groups[:, 0], groups[:, 1]] = accuracies
-        _groups(grid.axes[0, 1], 100 * table, class_names, bias_names)
-    if grid.whole:
-        kind = "Groups" if bias_names else "Classes"
-        grid.caption(
-            f"{sample}. Whiskers are 95% Wilson intervals. {kind} hold "
-            f"{sizes.min():,} to {sizes.max():,} images; a hatched cell has none."
-        )
+    """Bars of `scores` and, unless `target` is a single axes, the `table` of groups."""
+    count = 1 if isinstance(target, Axes) else 2
+    rows, columns = layout.rows_of(target, look, count, 2.2)
+    with layout.panels(target, look, rows, columns, aspect=0.45) as grid:
+        bars, groups = grid.axes.flat[0], grid.axes.flat[-1]
+        _bars(grid, bars, scores, intervals)
+        if count > 1:
+            down, across = look.sorted(class_names), look.sorted(bias_names or [""])
+            draw_groups = _groups if bias_names else _classes
+            draw_groups(grid, groups, 100 * table[np.ix_(down, across)])
+            grid.name_ticks(groups.yaxis, *_named(class_names, down, look))
+            grid.label(groups.yaxis, "Class")
+            grid.shapes[groups] = float(np.clip(0.07 * len(down), 0.35, 0.8))
+        if count > 1 and bias_names:
+            grid.name_ticks(groups.xaxis, *_named(bias_names, across, look))
+            grid.label(groups.xaxis, attribute)
+        grid.title(title)
+        grid.caption(caption)
     return grid.drawn
 
 
+def _named(names: Sequence[str], order: Sequence[int], look: Look) -> tuple[list[str], np.ndarray]:
+    shown = keys.shown_names(names, look)
+    return [shown[at] for at in order], np.arange(len(order)) + 0.5
+
+
 def _bars(
-    ax: Axes, scores: Mapping[str, float | None], intervals: Mapping[str, tuple[float, float]]
+    grid: layout.Panels,
+    ax: Axes,
+    scores: Mapping[str, float | None],
+    intervals: Mapping[str, tuple[float, float]],
 ) -> None:
     shown = {key: 100 * value for key, value in scores.items() if value is not None}
-    names = [key.removesuffix("accuracy").strip("_").replace("_", "\n") or "all" for key in shown]
-    ax.bar(names, list(shown.values()), width=0.6, color=style.colour(0))
+    names = [key.removesuffix("accuracy").replace("_", " ").strip() or "all" for key in shown]
+    colour = keys.colours(1, grid.look)[0]
+    sns.barplot(x=list(shown.values()), y=names, color=colour, saturation=1, width=0.6, ax=ax)
     for position, (key, value) in enumerate(shown.items()):
-        top = value
+        end = value
         if key in intervals:
-            low, top = 100 * np.array(intervals[key])
-            ax.vlines(position, low, top, color="black", linewidth=1)
-        ax.text(position, top + 1, f"{value:.1f}", ha="center", va="bottom", fontsize=9)
+            low, end = 100 * np.array(intervals[key])
+            ax.hlines(position, low, end, color="black", linewidth=0.8)
+        ax.text(end + 1.5, position, f"{value:.1f}", va="center", fontsize=text.SMALL)
     margin = max(3 - len(shown), 0) / 2 + 0.6
-    ax.set(xlim=(-margin, len(shown) - 1 + margin), ylim=(0, 108), ylabel="Accuracy (%)")
-    ax.tick_params(labelsize=9)
-    ax.spines[["top", "right"]].set_visible(False)
+    ax.set(ylim=(len(shown) - 1 + margin, -margin), ylabel="")
+    grid.name_ticks(ax.yaxis, [name.capitalize() for name in names])
+    _percent_axis(grid, ax)
 
 
-def _groups(
-    ax: Axes, table: np.ndarray, class_names: Sequence[str], bias_names: Sequence[str]
-) -> None:
-    style.hatch_background(ax)
-    look = {"annot": max(table.shape) <= _MOST_ANNOTATED, "fmt": ".0f", "annot_kws": {"size": 7}}
-    sns.heatmap(table, vmin=0, vmax=100, cmap="cividis", ax=ax, **look)
-    for axis, names in ((ax.yaxis, class_names), (ax.xaxis, bias_names)):
-        ticks = np.arange(0, len(names), -(-len(names) // _MOST_NAMED) or 1)
-        axis.set_ticks(ticks + 0.5, [style.literal(names[tick], 20) for tick in ticks], fontsize=8)
-    if max(map(len, bias_names), default=0) * len(bias_names) > 30:
-        for label in ax.get_xticklabels():
-            label.set(rotation=45, ha="right", rotation_mode="anchor")
-    ax.set(ylabel="Class", xlabel="Bias label" if bias_names else "")
-    ax.set_title("By group" if bias_names else "By class", fontsize=10)
+def _percent_axis(grid: layout.Panels, ax: Axes) -> None:
+    ax.set(xticks=range(0, 101, 25), xlim=(0, 100))
+    grid.label(ax.xaxis, "Accuracy (%)")
+    sns.despine(ax=ax)
+
+
+def _classes(grid: layout.Panels, ax: Axes, table: np.ndarray) -> None:
+    colour, places = keys.colours(1, grid.look)[0], np.arange(len(table)) + 0.5
+    look = {"orient": "y", "native_scale": True, "color": colour, "saturation": 1, "errorbar": None}
+    sns.barplot(x=table[:, 0], y=places, ax=ax, **look)
+    ax.set_ylim(len(table), 0)
+    _percent_axis(grid, ax)
+
+
+def _groups(grid: layout.Panels, ax: Axes, table: np.ndarray) -> None:
+    written = {"annot": max(table.shape) <= _MOST_ANNOTATED, "annot_kws": {"size": text.SMALL}}
+    heatmap.cells(ax, table, keys.colour_map("cividis", grid.look), 100, fmt=".0f", **written)
+    heatmap.colour_bar(grid, ax, "Accuracy (%)", [0, 50, 100])
+
+    def fit() -> None:
+        wide, tall = arrange.inner(ax).size / table.shape[::-1]
+        for number in ax.texts:
+            number.set_visible(wide > 1.05 * text.width("100") and tall > text.line_height())
+
+    grid.fit(fit)

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from dgw_interp.config.look import Look
 from dgw_interp.metrics.maps import FLAT
-from dgw_interp.plots import overlays
-from dgw_interp.plots.overlays import Row, attention_row, picture, sheet
-from dgw_interp.plots.style import Target, literal, panels
+from dgw_interp.plots import layout, overlays
+from dgw_interp.plots.overlays import Row, attention_row, picture
+from dgw_interp.plots.sheet import LARGEST_TILE, tiles_across
+from dgw_interp.plots.style import Target
 
 
 @dataclass(frozen=True)
@@ -40,47 +42,64 @@ def row_scale(maps: np.ndarray) -> float:
     return float(f"{np.quantile(sizes, 0.99):.2g}") if sizes.size else 0.0
 
 
-def _signed_row(strip: Strip, images: np.ndarray, branches: Sequence[Panel]) -> Row:
+def _scale(strip: Strip, branches: Sequence[Panel]) -> float:
     alike = [s.maps for panel in branches for s in panel.strips if s.unit == strip.unit != ""]
-    scale = row_scale(np.stack(alike) if alike else strip.maps)
-    shares = strip.maps / (scale or 1)
+    return row_scale(np.stack(alike) if alike else strip.maps)
+
+
+def _signed_row(strip: Strip, images: np.ndarray, scale: float) -> Row:
+    shares = strip.maps[: len(images)] / (scale or 1)
     tiles = [overlays.signed(image, values) for image, values in zip(images, shares, strict=True)]
-    flat = [bool(np.ptp(values) < FLAT) for values in shares]
-    return Row(f"{strip.label}\n±{scale:g}", tiles, flat)
+    return Row(strip.label, tiles, [bool(np.ptp(values) < FLAT) for values in shares])
+
+
+def _scales(branches: Sequence[Panel]) -> str:
+    said = dict.fromkeys(
+        f"±{_scale(strip, branches):g} for {strip.label}"
+        + (f" ({panel.title.lower()})" if len(branches) > 1 and not strip.unit else "")
+        for panel in branches
+        for strip in panel.strips
+        if not strip.attention
+    )
+    return f"Colours saturate at {', '.join(said)}." if said else ""
 
 
 def draw(
     target: Target,
-    images: np.ndarray,
+    look: Look,
     branches: Sequence[Panel],
+    *,
+    images: np.ndarray,
+    aspects: np.ndarray,
     spatial: bool,
     title: str,
     caption: str,
+    note: str,
 ) -> Any:
-    """A sheet for each branch: the images, then a row for each map."""
+    """A sheet for each branch, with a row for each map. The first begins with the images."""
     overlay = overlays.veil if spatial else overlays.heat
-    heights = [len(panel.strips) + 1 for panel in branches]
-    width, height = overlays.tile_inches(images)
-    size = (width * len(images) + 2, height * sum(heights) + 0.6 * len(heights) + 0.4)
-    grid = panels(target, len(branches), size=size, height_ratios=heights)
-    for ax, panel in zip(grid.axes[:, 0], branches, strict=True):
-        rows = [Row("Image", [picture(image) for image in images])]
-        rows += [
-            attention_row(strip.label, images, strip.maps, overlay)
-            if strip.attention
-            else _signed_row(strip, images, branches)
-            for strip in panel.strips
-        ]
-        room = int(18 * width)
-        joint = " " if max(len(a + b) for a, b in panel.headings) < 6 else "\n"
-        headings = [f"{literal(a, room)}{joint}→ {literal(b, room - 2)}" for a, b in panel.headings]
-        sheet(ax, rows, headings)
-        ax.set_title(f"{panel.title} (class → prediction)", fontsize=9)
-    look = {"shrink": min(1, 3 / size[1]), "aspect": 22, "pad": 0.015}
-    overlays.colour_bar(grid.axes, overlays.signed, "Attribution, in units of its row's ±", **look)
-    if any(strip.attention for panel in branches for strip in panel.strips):
-        overlays.colour_bar(grid.axes, overlay, "Attention", **look)
-    if grid.whole:
-        grid.figure.suptitle(literal(title, 100), fontsize=10)
-    grid.caption(caption)
+    count = tiles_across(target, look, images, aspects, chosen=bool(look.examples))
+    widest, some = LARGEST_TILE * aspects[:count].sum(), images[:count]
+    with layout.panels(target, look, len(branches), widest=widest) as grid:
+        for ax, panel in zip(grid.axes[:, 0], branches, strict=True):
+            rows = [Row("Image", [picture(image) for image in some])] * (panel is branches[0])
+            rows += [
+                attention_row(strip.label, some, strip.maps[:count], overlay)
+                if strip.attention
+                else _signed_row(strip, some, _scale(strip, branches))
+                for strip in panel.strips
+            ]
+            headings = [a if a == b else f"{a} → {b}" for a, b in panel.headings]
+            overlays.draw_rows(grid, ax, rows, [aspects] * len(rows), headings)
+            if len(branches) > 1:
+                grid.label(ax.yaxis, panel.title)
+        overlays.key(grid, overlays.signed, "Attribution")
+        if any(strip.attention for panel in branches for strip in panel.strips):
+            overlays.key(grid, overlay, "Share read" if spatial else "Attention")
+            if not spatial:
+                grid.flag("The masks are not tied to pixels")
+        if count < len(images):
+            grid.left_out(f"The width holds {count} of the {len(images)} examples.")
+        grid.title(title)
+        grid.caption(f"{caption} {_scales(branches)}", note)
     return grid.drawn

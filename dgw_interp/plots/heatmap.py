@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
+import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.image import AxesImage
-from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 
-from dgw_interp.plots import style
+from dgw_interp.config.look import Look
+from dgw_interp.plots import arrange, keys, layout, style
 
 _MOST_NAMED = 20
 
@@ -26,35 +28,80 @@ class Heatmap:
     column_label: str
 
 
-def draw(target: style.Target, heatmaps: Sequence[Heatmap], caption: str) -> Any:
-    """The heatmaps, in rows of up to four, with one colour bar."""
-    side = 4.2 if len(heatmaps) == 1 else 3.2
-    grid = style.wrapped_panels(target, len(heatmaps), each=(side, side), margin=0.9)
-    images = [_heatmap(ax, one) for ax, one in zip(grid.axes.flat, heatmaps, strict=False)]
-    beside = grid.axes[0, -1].inset_axes((1.05, 0, 0.05, 1))
-    grid.figure.colorbar(images[0], cax=beside, label="CKA").ax.tick_params(labelsize=8)
-    if grid.whole:
+def draw(target: style.Target, look: Look, heatmaps: Sequence[Heatmap], caption: str) -> Any:
+    """The heatmaps in rows. Neighbours with the same network on an axis name its layers once."""
+    rows, columns = layout.rows_of(target, look, len(heatmaps), 1.2)
+    natural = 4 if len(heatmaps) == 1 else 6.75
+    with layout.panels(target, look, rows, columns, aspect=1, widest=3, natural=natural) as grid:
+        for at, (ax, one) in enumerate(zip(grid.axes.flat, heatmaps, strict=False)):
+            cells(ax, one.matrix, keys.colour_map("magma", look), 1)
+            ax.invert_yaxis()
+            if grid.axes.size == 1:
+                ax.set_box_aspect(1)
+            left = heatmaps[at - 1] if at % columns else None
+            if not left or (left.rows, left.row_label) != (one.rows, one.row_label):
+                _name(grid, ax.yaxis, one.rows, min(0.9, 0.5 * grid.width / (columns + 1)))
+                grid.label(ax.yaxis, one.row_label)
+            under = heatmaps[at + columns] if at + columns < len(heatmaps) else None
+            if not under or under.columns != one.columns:
+                _name(grid, ax.xaxis, one.columns, 0.8)
+            grid.label(ax.xaxis, one.column_label)
+            if at % columns == columns - 1 or at == len(heatmaps) - 1:
+                colour_bar(grid, ax, "CKA", [0, 0.5, 1])
+        for spare in grid.axes.flat[len(heatmaps) :]:
+            spare.set_visible(False)
         grid.caption(caption)
     return grid.drawn
 
 
-def _heatmap(ax: Axes, heatmap: Heatmap) -> AxesImage:
-    if np.isnan(heatmap.matrix).any():
+def cells(ax: Axes, values: np.ndarray, colours: str, most: float, **options: Any) -> None:
+    """A heatmap from 0 to `most`, with no ticks. Cells that are NaN are hatched."""
+    options |= {"xticklabels": False, "yticklabels": False, "cbar": False, "rasterized": True}
+    sns.heatmap(values, vmin=0, vmax=most, cmap=colours, ax=ax, **options)
+    if np.isnan(values).any():
         style.hatch_background(ax)
-    image = ax.imshow(
-        heatmap.matrix, "magma", vmin=0, vmax=1, origin="lower", aspect="auto", interpolation="none"
+
+
+def colour_bar(grid: layout.Panels, ax: Axes, label: str, ticks: Sequence[float]) -> None:
+    """A thin bar on the right of a heatmap."""
+    dpi = arrange.root(ax).dpi_scale_trans
+    from_edge = blended_transform_factory(dpi + ScaledTranslation(1, 0, ax.transAxes), ax.transAxes)
+    beside = ax.inset_axes((0.06, 0, 0.07, 1), transform=from_edge)
+    bar = grid.figure.colorbar(ax.collections[0], cax=beside)
+    bar.set_ticks(ticks, labels=[f"{tick:g}" for tick in ticks])
+    style.dress(beside)
+    beside.spines[:].set_visible(False)
+    grid.label(beside.yaxis, label)
+
+
+def _name(grid: layout.Panels, axis: Axis, layers: Sequence[str], room: float) -> None:
+    """Name each layer of a small network, and the stages of a large one."""
+    found = stages(layers) if len(layers) > _MOST_NAMED else []
+    if not found:
+        names = [grid.look.name(layer) for layer in layers]
+        grid.name_ticks(axis, names, np.arange(len(layers)) + 0.5, room=room)
+        return
+    names, middles = (
+        [grid.look.name(name) for name, _, _ in found],
+        [(a + b) / 2 for _, a, b in found],
     )
-    _name(ax.yaxis, heatmap.rows, heatmap.row_label, rotation=0)
-    _name(ax.xaxis, heatmap.columns, heatmap.column_label, rotation=90)
-    return image
+    grid.name_ticks(axis, names, middles, room=room)
+    axis.set_ticks(sorted({end for _, *ends in found for end in ends}), minor=True)
+    axis.set_tick_params(which="major", length=0, pad=4)
+    axis.set_tick_params(which="minor", length=3, width=0.6)
+    grid.left_out("Layers are named by block, and ticks mark the blocks' ends.")
 
 
-def _name(axis: Axis, layers: Sequence[str], model: str, rotation: int) -> None:
-    """Name the layers where the names fit, and otherwise number them."""
-    if len(layers) <= _MOST_NAMED:
-        names = [style.literal(layer, 22) for layer in layers]
-        axis.set_ticks(range(len(layers)), names, fontsize=7, rotation=rotation)
-    else:
-        axis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
-        axis.set_tick_params(labelsize=8)
-    axis.set_label_text(style.literal(f"Layers of {model}", 90, wrap=36), fontsize=9)
+def stages(layers: Sequence[str]) -> list[tuple[str, int, int]]:
+    """The name, start and end of each large run of layers that share the start of their names."""
+    parts = [layer.split("#")[0].split(".") for layer in layers]
+    for depth in range(1, max(map(len, parts))):
+        runs, start = [], 0
+        for prefix, members in groupby(part[:depth] for part in parts):
+            end = start + len(list(members))
+            runs.append((".".join(prefix[-2:]), start, end))
+            start = end
+        large = [run for run in runs if run[2] - run[1] >= max(2, len(layers) / 40)]
+        if len(large) > 1 and max(end - start for _, start, end in runs) < 0.6 * len(layers):
+            return large
+    return []

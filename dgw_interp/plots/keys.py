@@ -3,9 +3,12 @@
 import re
 from collections.abc import Sequence
 
+import matplotlib as mpl
 import numpy as np
-from matplotlib.colors import CSS4_COLORS, to_hex, to_rgb
+from matplotlib.colors import CSS4_COLORS, is_color_like, to_hex, to_rgb
 
+from dgw_interp.config.look import DEFAULT, Look
+from dgw_interp.errors import DGWError
 from dgw_interp.plots import style
 
 _HUES = {"lime": "#8fd400", "green": "#0a8f3c", "violet": "#8000ff", "rose": "#ff6fa5"}
@@ -29,12 +32,56 @@ def own_colours(names: Sequence[str]) -> list[str]:
     return hues if len(set(hues)) == len(names) else []
 
 
-def keys(names: Sequence[str]) -> list[tuple[str, str]]:
+def colour_name(name: str) -> str:
+    """A label in words: the name of the nearest colour if it is a code such as `#ff8000`."""
+    if not re.fullmatch(r"#[0-9a-fA-F]{6}", name):
+        return name
+    known = np.array([to_rgb(code) for code in CSS4_COLORS.values()])
+    return list(CSS4_COLORS)[np.square(known - to_rgb(name)).sum(axis=1).argmin()]
+
+
+def shown_names(names: Sequence[str], look: Look) -> list[str]:
+    """What a figure calls each label. Codes of colours become words, where those differ."""
+    words = [colour_name(name) for name in names]
+    return [
+        look.names.get(name, word if words.count(word) == 1 else name)
+        for name, word in zip(names, words, strict=True)
+    ]
+
+
+def colours(count: int, look: Look = DEFAULT) -> list[str]:
+    """`count` colours of the palette that was asked for, which repeats if it is too short."""
+    if not look.palette:
+        return [style.colour(index) for index in range(count)]
+    import seaborn as sns
+
+    first, *others = look.palette
+    named = not others and (first in mpl.colormaps or not is_color_like(first))
+    try:
+        return [to_hex(each) for each in sns.color_palette(first if named else look.palette, count)]
+    except (ValueError, TypeError):
+        raise DGWError(
+            f"Unknown palette {' '.join(map(str, look.palette))!r}. Name one of seaborn's or "
+            "matplotlib's, such as colorblind, Set2 or viridis, or list colours such as navy or "
+            "#e76300."
+        ) from None
+
+
+def colour_map(default: str, look: Look) -> str:
+    """The palette if it is a continuous colour map, which can shade a heatmap."""
+    name = look.palette[0] if len(look.palette) == 1 else None
+    return name if name and name in mpl.colormaps and mpl.colormaps[name].N >= 256 else default
+
+
+def keys(names: Sequence[str], look: Look = DEFAULT) -> list[tuple[str, str]]:
     """A colour and a marker for each label.
 
-    Labels that name colours are drawn in them. Those need not stay distinct under colour-vision
-    deficiencies, so their markers differ too.
+    Labels that name colours are drawn in them, whatever the palette. Those need not stay distinct
+    under colour-vision deficiencies, so their markers differ too.
     """
     if hues := own_colours(names):
         return [(hue, style.marker(i * len(style.PALETTE))) for i, hue in enumerate(hues)]
-    return [(style.colour(i), style.marker(i)) for i in range(len(names))]
+    if not look.palette:
+        return [(style.colour(i), style.marker(i)) for i in range(len(names))]
+    hues, places = colours(len(names), look), np.argsort(look.sorted(names))
+    return [(hues[i], style.marker(hues[:i].count(hues[i]) * len(style.PALETTE))) for i in places]

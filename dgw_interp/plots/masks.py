@@ -1,79 +1,98 @@
 """Figures of attention masks."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from dgw_interp.plots import overlays
-from dgw_interp.plots.overlays import SYMBOLS, Row, attention_row, picture, sheet
-from dgw_interp.plots.style import Panels, Target, literal, panels
-
-Slots = Mapping[str, Mapping[int, np.ndarray]]
-"""Maps of shape (image, row, column), by branch and slot number."""
-
-
-def map_label(branch: str, slot: int, spatial: bool) -> str:
-    """The name of one map."""
-    return SYMBOLS[branch] if spatial else f"{SYMBOLS[branch]} slot {slot}"
+from dgw_interp.config.look import Look
+from dgw_interp.plots import layout, overlays
+from dgw_interp.plots.overlays import SYMBOLS, Row, attention_row, picture
+from dgw_interp.plots.sheet import LARGEST_TILE, tiles_across
+from dgw_interp.plots.style import Target
+from dgw_interp.plots.text import Symbol
 
 
-def by_slot(
-    target: Target,
-    *,
-    images: np.ndarray,
-    maps: Slots,
-    headings: Sequence[str],
-    spatial: bool,
-    title: str,
-    caption: str,
-) -> Any:
+@dataclass(frozen=True, kw_only=True)
+class Shown:
+    """Some images with their masks, and what to say of them."""
+
+    images: np.ndarray
+    aspects: np.ndarray
+    maps: Mapping[str, Mapping[int, np.ndarray]]
+    """Of shape (image, row, column), by branch and slot number."""
+    spatial: bool
+    title: str
+    flag: str
+    caption: str
+    note: str
+
+    def rows(self, at: Sequence[int]) -> list[Row]:
+        """The images at those positions, then each map over them."""
+        images = self.images[list(at)]
+        return [Row("Image", [picture(image) for image in images])] + [
+            attention_row(self.label(branch, slot), images, values[list(at)], self.overlay)
+            for branch, slots in self.maps.items()
+            for slot, values in slots.items()
+        ]
+
+    def label(self, branch: str, slot: int) -> str:
+        """The name of one map."""
+        return map_label(branch, slot, self.spatial and list(self.maps[branch]) == [1])
+
+    @property
+    def overlay(self) -> Any:
+        """A veil for a gate over places, and colours for any other attention."""
+        return overlays.veil if self.spatial else overlays.heat
+
+    def finish(self, grid: layout.Panels) -> None:
+        """Add the scale and the words."""
+        overlays.key(grid, self.overlay, "Share read" if self.spatial else "Attention")
+        if self.flag:
+            grid.flag(self.flag)
+        grid.title(self.title)
+        grid.caption(self.caption, self.note)
+
+
+def map_label(branch: str, slot: int, alone: bool) -> str:
+    """The name of one map. Its branch's only slot needs no number."""
+    return Symbol(SYMBOLS[branch] if alone else f"{SYMBOLS[branch]} slot {slot}")
+
+
+def by_slot(target: Target, look: Look, shown: Shown, headings: Sequence[str]) -> Any:
     """The images in the first row, and one row of overlays for each slot."""
-    overlay = overlays.veil if spatial else overlays.heat
-    rows = [Row("Image", [picture(image) for image in images])]
-    rows += [
-        attention_row(map_label(branch, slot, spatial), images, values, overlay)
-        for branch, slots in maps.items()
-        for slot, values in slots.items()
-    ]
-    width, height = overlays.tile_inches(images)
-    grid = panels(target, size=(width * len(images) + 1.8, height * len(rows) + 0.8))
-    sheet(grid.axes[0, 0], rows, [literal(heading, 30, wrap=10) for heading in headings])
-    return _finish(grid, spatial, title, caption)
+    count = tiles_across(target, look, shown.images, shown.aspects, chosen=bool(look.examples))
+    widest = LARGEST_TILE * shown.aspects[:count].sum()
+    with layout.panels(target, look, widest=widest) as grid:
+        rows = shown.rows(range(count))
+        overlays.draw_rows(grid, grid.axes[0, 0], rows, [shown.aspects] * len(rows), headings)
+        if count < len(shown.images):
+            grid.left_out(f"The width holds {count} of the {len(shown.images)} examples.")
+        shown.finish(grid)
+    return grid.drawn
 
 
-def by_group(
-    target: Target,
-    *,
-    images: np.ndarray,
-    maps: Slots,
-    groups: Mapping[str, Sequence[int]],
-    spatial: bool,
-    title: str,
-    caption: str,
-) -> Any:
-    """One row for each group: its images in the first panel, then a panel for each map."""
-    overlay = overlays.veil if spatial else overlays.heat
-    shown = [(b, slot, values) for b, slots in maps.items() for slot, values in slots.items()]
-    across = max(map(len, groups.values()))
-    width = max(8.0, 2.4 * (len(shown) + 1))
-    tile = min((width - 1.6) / (len(shown) + 1) / across * images.shape[2] / images.shape[3], 1.5)
-    grid = panels(target, 1, len(shown) + 1, size=(width, tile * len(groups) + 0.7))
-    first, *others = grid.axes[0]
-    named = groups.items()
-    sheet(first, [Row(literal(name, 24), [picture(images[i]) for i in at]) for name, at in named])
-    first.set_title("Image", fontsize=9)
-    for ax, (branch, slot, values) in zip(others, shown, strict=True):
-        sheet(ax, [attention_row("", images[at], values[at], overlay) for at in groups.values()])
-        ax.set_title(map_label(branch, slot, spatial), fontsize=9)
-    return _finish(grid, spatial, title, caption)
-
-
-def _finish(grid: Panels, spatial: bool, title: str, caption: str) -> Any:
-    overlay = overlays.veil if spatial else overlays.heat
-    label = "Share of the cell that is read" if spatial else "Attention"
-    overlays.colour_bar(grid.axes, overlay, label, shrink=0.8, aspect=25, pad=0.02)
-    if grid.whole:
-        grid.figure.suptitle(literal(title, 100), fontsize=10)
-    grid.caption(caption)
+def by_group(target: Target, look: Look, shown: Shown, groups: Sequence[tuple[str, Any]]) -> Any:
+    """One row for each named group: its images in the first panel, then a panel for each map."""
+    wanted = 1 + sum(map(len, shown.maps.values()))
+    count = min(wanted, max(layout.across(target, look, 0.6, 0.8), 3))
+    most = max(len(at) for _, at in groups)
+    fit = tiles_across(target, look, np.tile(shown.images[:1], (most * count, 1, 1, 1)), None, True)
+    each = int(np.clip(fit / np.median(shown.aspects) // count, 1, most))
+    lines = [shown.rows(at[:each]) for _, at in groups]
+    aspects = [shown.aspects[list(at[:each])] for _, at in groups]
+    with layout.panels(target, look, 1, count, widest=LARGEST_TILE * each) as grid:
+        for panel, ax in enumerate(grid.axes[0]):
+            rows = [
+                Row("" if panel else name, line[panel].tiles, line[panel].flat)
+                for (name, _), line in zip(groups, lines, strict=True)
+            ]
+            overlays.draw_rows(grid, ax, rows, aspects)
+            grid.heading(ax, lines[0][panel].label)
+        if each < most:
+            grid.left_out(f"The width holds {each} of each row's {most} examples.")
+        if count < wanted:
+            grid.left_out(f"The width holds {count - 1} of the {wanted - 1} maps.")
+        shown.finish(grid)
     return grid.drawn

@@ -5,19 +5,22 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
-from matplotlib.patches import Rectangle
 
-from dgw_interp.plots.style import Target, colour, literal, panels
+from dgw_interp.config.look import Look
+from dgw_interp.plots import keys, layout
+from dgw_interp.plots.sheet import sheet, tiles_across
+from dgw_interp.plots.style import Target
 
 _COLUMNS = 10
-_SIDE = 0.84
-_TEXT = 0.46
+_PAPER_ROWS = 6
 
 
 def draw(
     target: Target,
+    look: Look,
     *,
     images: UInt8[np.ndarray, "image 3 height width"],
+    aspects: Float[np.ndarray, " image"] | None,
     names: Sequence[str],
     weights: Float[np.ndarray, " image"],
     conflicting: Bool[np.ndarray, " image"] | None,
@@ -25,33 +28,36 @@ def draw(
     caption: str,
 ) -> Any:
     """Images in reading order over their class and W. Those known to be aligned are framed."""
-    count, _, height, width = images.shape
-    wide, tall = (_SIDE * side / max(height, width) for side in (width, height))
-    rows, pitch = -(-count // _COLUMNS), tall + _TEXT + 0.1
-    made = panels(target, size=(6.8, 0.65 * rows * pitch + 0.45))
-    ax = made.axes[0, 0]
-    interpolation = "nearest" if max(height, width) <= 64 else None
-    for position, image in enumerate(images):
-        row, column = divmod(position, _COLUMNS)
-        left, top = column + (1 - wide) / 2, row * pitch + 0.05
-        extent = (left, left + wide, top + tall, top)
-        ax.imshow(image.transpose(1, 2, 0), extent=extent, interpolation=interpolation)
-        label = f"{literal(names[position], 11)}\n{weights[position]:.3f}"
-        ax.text(column + 0.5, top + tall + 0.07, label, fontsize=6.5, ha="center", va="top")
-        if conflicting is not None and not conflicting[position]:
-            frame: dict[str, Any] = {"fill": False, "edgecolor": colour(1), "linewidth": 2}
-            ax.add_patch(Rectangle((left, top), wide, tall, **frame))
-    ax.set(xlim=(0, _COLUMNS), ylim=(rows * pitch, 0), aspect="equal", xticks=[], yticks=[])
-    ax.set_yticks(np.arange(rows) * pitch + 0.05 + tall / 2, np.arange(rows) * _COLUMNS + 1)
-    ax.set_ylabel("Rank", fontsize=9)
-    ax.tick_params(length=0, labelsize=8)
-    ax.spines[:].set_visible(False)
-    ax.set_title(f"{literal(title, 50)}: highest W", fontsize=10)
-    key = "Under each image: its class and W. "
-    if conflicting is not None and conflicting.all():
-        key += f"All {count} conflict with the shortcut. "
-    elif conflicting is not None:
-        misses = int((~conflicting).sum())
-        key += f"Framed in orange: the {misses} of these {count} that agree with the shortcut. "
-    made.caption(key + caption)
-    return made.drawn
+    columns = tiles_across(target, look, images[:_COLUMNS], aspects)
+    screen = look.width is None and layout.is_whole(target)
+    count = len(images) if screen else min(len(images), columns * _PAPER_ROWS)
+    starts = range(0, count, columns)
+
+    def table(values: Any) -> list[Any]:
+        return [values[start : min(start + columns, count)] for start in starts]
+
+    aligned = np.zeros(count, bool) if conflicting is None else ~conflicting[:count]
+    colour = keys.colours(2, look)[1]
+    with layout.panels(target, look, widest=columns, tallest=max(8, len(starts))) as grid:
+        sheet(
+            grid,
+            grid.axes[0, 0],
+            table(images.transpose(0, 2, 3, 1)),
+            rows=[str(start + 1) for start in starts],
+            under=table([f"{name}\n{w:.3f}" for name, w in zip(names, weights, strict=True)]),
+            aspects=() if aspects is None else table(aspects),
+            frames=table([colour if each else None for each in aligned]),
+        )
+        grid.label(grid.axes[0, 0].yaxis, "Rank")
+        key = (
+            f"The {count} images with the highest weight W under {title}, above their class and W."
+        )
+        if aligned.any():
+            key += f" Framed: the {aligned.sum()} that agree with the shortcut."
+        elif conflicting is not None:
+            key += " All of them conflict with the shortcut."
+        if count < len(images):
+            grid.left_out(f"The width holds {count} of the top {len(images)}.")
+        grid.title(f"{title}: highest W")
+        grid.caption(f"{key} {caption}")
+    return grid.drawn

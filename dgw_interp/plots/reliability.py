@@ -5,10 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import seaborn as sns
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, NullLocator
+from matplotlib.lines import Line2D
+from matplotlib.ticker import NullLocator
 
-from dgw_interp.plots import style
+from dgw_interp.config.look import Look
+from dgw_interp.plots import keys, layout, style
+from dgw_interp.plots.curves import short_number
+
+FEW = 20
+"""A bin of fewer images is drawn faint, and no line passes through it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,41 +37,77 @@ class Diagram:
     curves: Sequence[Curve]
 
 
-def draw(target: style.Target, diagrams: Sequence[Diagram], caption: str) -> Any:
-    """The diagrams, in rows of up to four, with one scale for their counts."""
-    grid = style.wrapped_panels(target, len(diagrams), each=(3.1, 4.5))
+def draw(
+    target: style.Target, look: Look, diagrams: Sequence[Diagram], title: str, caption: str
+) -> Any:
+    """The diagrams in rows, with one scale for their counts."""
+    rows, columns = layout.rows_of(target, look, len(diagrams), 0.9)
     most = max(curve.counts.max() for diagram in diagrams for curve in diagram.curves)
-    for ax, diagram in zip(grid.axes.flat, diagrams, strict=False):
-        _curves(ax, diagram)
-        _counts(ax.inset_axes((0, -0.3, 1, 0.25), sharex=ax), diagram.curves, most)
-    if grid.whole:
+    looks = [
+        {"color": colour, "marker": marker, "markersize": 2.8, "linewidth": 1}
+        for colour, marker in zip(keys.colours(2, look), "os", strict=True)
+    ]
+    sizes = {"aspect": 0.9, "widest": 2.6, "natural": 4 if len(diagrams) == 1 else 6.75}
+    with layout.panels(target, look, rows, columns, **sizes) as grid:  # type: ignore[arg-type]
+        tall = 0.25 if grid.width / columns > 1.5 else 0.36
+        for at, (ax, diagram) in enumerate(zip(grid.axes.flat, diagrams, strict=False)):
+            under = ax.inset_axes((0, -1.3 * tall, 1, tall), sharex=ax)
+            style.dress(under)
+            ax.plot([0, 1], [0, 1], color="0.55", linestyle="--", linewidth=0.6)
+            for curve, drawn in zip(diagram.curves, looks, strict=False):
+                _curve(ax, curve, drawn)
+                _counts(under, curve, drawn["color"])
+            _scales(ax, under, most, fine=grid.width / columns > 1.5, first=at % columns == 0)
+            grid.heading(ax, diagram.title, lines=4, pad=4)
+            grid.label(under.xaxis, "Confidence")
+        for spare in grid.axes.flat[len(diagrams) :]:
+            spare.set_visible(False)
+        labels = [curve.label for curve in max((each.curves for each in diagrams), key=len)]
+        if len(labels) > 1:
+            grid.legend([Line2D([], [], **drawn) for drawn in looks], labels)
+        grid.title(title)
         grid.caption(caption)
     return grid.drawn
 
 
-def _curves(ax: Axes, diagram: Diagram) -> None:
-    ax.plot([0, 1], [0, 1], color="0.6", linestyle="--", linewidth=0.8)
-    handles = []
-    for index, curve in enumerate(diagram.curves):
-        used = curve.counts > 0
-        look: dict[str, Any] = {"color": style.colour(index), "clip_on": False}
-        x, y, (low, high) = curve.confidence[used], curve.accuracy[used], curve.interval
-        ax.vlines(x, low[used], high[used], linewidth=0.8, alpha=0.6, **look)
-        handles += ax.plot(x, y, marker="os"[index % 2], markersize=3.5, linewidth=1, **look)
-    labels = [curve.label for curve in diagram.curves]
-    style.legend(ax, handles, labels, loc="lower center", bbox_to_anchor=(0.5, 1), borderpad=0)
-    ax.set(xlim=(0, 1), ylim=(0, 1), ylabel="Accuracy")
-    ax.set_title(style.literal(diagram.title, 110, wrap=34), fontsize=10, pad=8 + 12 * len(labels))
-    ax.tick_params(labelsize=8, labelbottom=False)
+def _curve(ax: Axes, curve: Curve, look: dict[str, Any]) -> None:
+    full, (low, high) = curve.counts >= FEW, curve.interval
+    for used, faint in ((full, False), (~full & (curve.counts > 0), True)):
+        x, y = curve.confidence[used], curve.accuracy[used]
+        ink = {"alpha": 0.4, "linestyle": "", "markerfacecolor": "white"} if faint else {}
+        ax.vlines(
+            x, low[used], high[used], look["color"], linewidth=0.6, alpha=0.25 if faint else 1
+        )
+        ax.plot(x, y, markeredgewidth=0.6, clip_on=False, in_layout=False, **look | ink)
 
 
-def _counts(ax: Axes, curves: Sequence[Curve], most: int) -> None:
-    for index, curve in enumerate(curves):
-        bins = len(curve.counts)
-        width = 0.9 / bins / len(curves)
-        left = (np.arange(bins) + 0.05) / bins + index * width
-        ax.bar(left, curve.counts, width, align="edge", color=style.colour(index))
-    ax.set_ylim(0.5, max(2 * most, 12))
-    ax.set(yscale="log", xlim=(0, 1), xlabel="Confidence", ylabel="Images")
-    ax.yaxis.set(major_locator=LogLocator(numticks=4), minor_locator=NullLocator())
-    ax.tick_params(labelsize=8)
+def _counts(ax: Axes, curve: Curve, colour: str) -> None:
+    bins = len(curve.counts)
+    sns.histplot(
+        x=(np.arange(bins) + 0.5) / bins,
+        weights=curve.counts,
+        bins=bins,
+        binrange=(0, 1),
+        element="step",
+        color=colour,
+        alpha=0.25,
+        linewidth=0.7,
+        ax=ax,
+    )
+
+
+def _scales(ax: Axes, under: Axes, most: int, *, fine: bool, first: bool) -> None:
+    ticks = np.linspace(0, 1, 6 if fine else 3)
+    for axis in (ax.yaxis, under.xaxis):
+        axis.set_ticks(ticks, [f"{tick:g}" for tick in ticks])
+    top = 10 ** max(int(np.log10(max(most, 1))), 1)
+    under.set(yscale="log", xlim=(0, 1), ylim=(0.5, 2 * max(most, top)))
+    under.set_yticks([1, top], ["1", short_number(top)])
+    under.yaxis.set_minor_locator(NullLocator())
+    ax.set(ylim=(0, 1), ylabel="Accuracy" * first)
+    under.set_ylabel("Images" * first)
+    ax.tick_params(labelbottom=False)
+    for each in (ax, under):
+        each.tick_params(labelleft=first)
+        each.yaxis.labelpad = 2.5 if each is under else 4
+        sns.despine(ax=each)

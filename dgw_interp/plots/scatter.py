@@ -9,10 +9,8 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from dgw_interp.plots import style
-from dgw_interp.plots.keys import keys
-
-_MOST_IN_LEGEND = 30
+from dgw_interp.config.look import Look
+from dgw_interp.plots import arrange, keys, layout, style, text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +18,9 @@ class Scatter:
     """One panel."""
 
     title: str
+    """Heads its column."""
+    side: str
+    """Names its row."""
     note: str
     points: np.ndarray | None
     labels: np.ndarray
@@ -27,70 +28,75 @@ class Scatter:
     kind: str
 
 
-def draw(target: style.Target, rows: Sequence[Sequence[Scatter | None]], caption: str) -> Any:
-    """A grid of panels. Neighbours with the same labels share the legend on their right."""
+def draw(
+    target: style.Target,
+    look: Look,
+    rows: Sequence[Sequence[Scatter | None]],
+    title: str,
+    caption: str,
+) -> Any:
+    """A grid of panels, with a legend for each kind of label. Long rows continue underneath."""
     if all(len(row) == 1 for row in rows):
         rows = [[row[0] for row in rows]]
-    keyed = [[_ends_a_run(row, column) for column in range(len(row))] for row in rows]
-    width = 3.3 * len(rows[0]) + 1.1 * int(np.any(keyed, axis=0).sum())
-    grid = style.panels(target, len(rows), len(rows[0]), size=(width, 3.7 * len(rows)))
-    for (row, column), ax in np.ndenumerate(grid.axes):
-        scatter = rows[row][column]
-        if scatter is None:
-            ax.set_axis_off()
-            continue
-        _points(ax, scatter)
-        if keyed[row][column]:
-            _legend(ax, scatter)
-    if grid.whole:
+    given = isinstance(target, Sequence | np.ndarray)
+    columns = len(rows[0]) if given else layout.rows_of(target, look, len(rows[0]), 0.9)[1]
+    lines = [row[at : at + columns] for at in range(0, len(rows[0]), columns) for row in rows]
+    aspect = 0.62 if layout.room(target, look) / columns > 2.6 and len(lines) > 1 else 0.85
+    natural = 4 if columns == 1 else 6.75
+    with layout.panels(
+        target, look, len(lines), columns, aspect=aspect, widest=3.3, natural=natural
+    ) as grid:
+        for (row, column), ax in np.ndenumerate(grid.axes):
+            if column >= len(lines[row]) or (scatter := lines[row][column]) is None:
+                ax.set_axis_off()
+                continue
+            _points(grid, ax, scatter)
+            above = lines[row - 1][column] if row % len(rows) else None
+            if not above or above.title != scatter.title:
+                grid.heading(ax, scatter.title)
+            left = lines[row][column - 1] if column else None
+            if not left or left.side != scatter.side:
+                grid.label(ax.yaxis, scatter.side)
+            grid.label(ax.xaxis, scatter.note, size=text.SMALL)
+        for kind, names in dict.fromkeys((s.kind, s.names) for row in rows for s in row if s):
+            _legend(grid, kind, names)
+        grid.title(title)
         grid.caption(caption)
     return grid.drawn
 
 
-def _ends_a_run(row: Sequence[Scatter | None], column: int) -> bool:
-    this, following = row[column], next(filter(None, row[column + 1 :]), None)
-    if this is None or following is None:
-        return this is not None
-    return (this.kind, this.names) != (following.kind, following.names)
-
-
-def _points(ax: Axes, scatter: Scatter) -> None:
-    ax.set_title(style.literal(scatter.title, 120, wrap=40), fontsize=10)
-    ax.set_xlabel(scatter.note, fontsize=8)
+def _points(grid: layout.Panels, ax: Axes, scatter: Scatter) -> None:
     ax.set(xticks=[], yticks=[])
-    ax.spines[:].set_color("0.7")
+    ax.spines[:].set_color("0.75")
     if scatter.points is None:
-        message = "Nothing to embed:\nthe features are constant\nor not finite"
-        ax.text(0.5, 0.5, message, ha="center", va="center", transform=ax.transAxes)
+        message = "Features are\nconstant or\nnot finite"
+        ax.text(
+            0.5, 0.5, message, ha="center", va="center", size=text.SMALL, transform=ax.transAxes
+        )
         return
     # Drawn in their own order, sorted data would bury the first classes under the last.
     order = np.random.default_rng(0).permutation(len(scatter.labels))
-    points, labels = scatter.points[order], scatter.labels[order]
-    colours, markers = (dict(enumerate(each)) for each in zip(*keys(scatter.names), strict=True))
-    look = {"s": np.clip(9000 / len(labels), 2, 25), "linewidth": 0, "legend": False, "ax": ax}
-    look |= {"palette": colours, "markers": markers, "rasterized": len(labels) > 2000}
-    sns.scatterplot(x=points[:, 0], y=points[:, 1], hue=labels, style=labels, **look)
+    (x, y), labels = scatter.points[order].T, scatter.labels[order]
+    looks = keys.keys(scatter.names, grid.look)
+    colours, markers = (dict(enumerate(each)) for each in zip(*looks, strict=True))
+    look = {"palette": colours, "markers": markers, "rasterized": len(labels) > 1000}
+    sns.scatterplot(x=x, y=y, hue=labels, style=labels, linewidth=0, legend=False, ax=ax, **look)
+    dots = ax.collections[-1]
+    ax.margins(0.03)
     ax.set_aspect("equal", adjustable="datalim")
 
+    def fit() -> None:
+        area = np.prod(arrange.inner(ax).size)
+        dots.set_sizes([np.clip(1900 * area / len(labels), 1, 14)])  # type: ignore[attr-defined]
 
-def _legend(ax: Axes, scatter: Scatter) -> None:
-    shown = keys(scatter.names)[:_MOST_IN_LEGEND]
+    grid.fit(fit)
+
+
+def _legend(grid: layout.Panels, kind: str, names: Sequence[str]) -> None:
+    looks, shown = keys.keys(names, grid.look), keys.shown_names(names, grid.look)
+    order = grid.look.sorted(names)
     handles = [
-        Line2D([], [], color=colour, marker=marker, markersize=5, linestyle="")
-        for colour, marker in shown
+        Line2D([], [], color=looks[i][0], marker=looks[i][1], markersize=4.5, mew=0, linestyle="")
+        for i in order
     ]
-    hidden = len(scatter.names) > len(shown)
-    style.legend(
-        ax,
-        handles,
-        scatter.names[: len(shown)],
-        limit=20,
-        title=scatter.kind + (f"\n({len(shown)} of {len(scatter.names)})" if hidden else ""),
-        title_fontsize=9,
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
-        ncols=1 + (len(shown) > 15),
-        handletextpad=0.1,
-        columnspacing=0.4,
-        labelspacing=0.4,
-    )
+    grid.legend(handles, [shown[i] for i in order], kind)

@@ -1,20 +1,24 @@
-"""What every figure shares: panels, colours, literal text, captions and file output."""
+"""What every figure shares: fonts, colours, its caption, and its bytes."""
 
+import base64
 import io
+import logging
 import re
-import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from html import unescape
 from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure, SubFigure
+from matplotlib.font_manager import findfont
 
-from dgw_interp.errors import DGWError, unknown
+from dgw_interp.errors import unknown
+from dgw_interp.plots.text import NORMAL, SMALL, visible
 
 Target = Axes | Sequence[Axes] | np.ndarray | Figure | SubFigure | None
 """Where to draw: one axes, one for each panel, an empty (sub)figure, or None for a new figure."""
@@ -26,14 +30,24 @@ PALETTE = (
 )
 """Matplotlib's `petroff10`, designed to stay distinct under colour-vision deficiencies."""
 
+WARNING = "#b3001b"
+PAPER_FONT = "STIXGeneral"
+"""Matches the Times of most proceedings, and comes with matplotlib."""
+SCREEN_DPI, PAPER_DPI = 200, 400
+
 _MARKERS = "os^DvPX<>*"
-_CAPTION_POINTS = 8
+_RULE = 0.6
 _SAVING: dict[Any, Any] = {
     "pdf.fonttype": 42,
+    "pdf.use14corefonts": False,
+    "savefig.bbox": "standard",
     "svg.hashsalt": "dgw-interp",
+    "text.hinting": "no_hinting",
     "text.usetex": False,
     "text.parse_math": True,
 }
+_CAPTIONS: WeakKeyDictionary[Figure, list[str]] = WeakKeyDictionary()
+_BARE: WeakSet[Figure] = WeakSet()
 _UNDATED: dict[str, dict[str, Any]] = {
     "png": {},
     "pdf": {"CreationDate": None},
@@ -57,123 +71,40 @@ def marker(index: int) -> str:
     return _MARKERS[int(index) // len(PALETTE) % len(_MARKERS)]
 
 
-def literal(text: object, limit: int | None = None, *, wrap: int | None = None) -> str:
-    """`text` so that matplotlib never reads it as mathtext.
-
-    It is cut in the middle to `limit` characters, and broken into lines of `wrap`.
-    """
-    shown = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", _escaped, str(text))
-    if limit and len(shown) > limit:
-        shown = f"{shown[: limit // 2]}…{shown[len(shown) - (limit - 1) // 2 :]}"
-    if wrap:
-        shown = "\n".join(textwrap.fill(line, wrap) for line in shown.split("\n"))
-    return shown.replace("$", r"\$")
+def settings(*, paper: bool) -> dict[Any, Any]:
+    """Matplotlib's settings while a figure is drawn. A font that the user chose is kept."""
+    chosen: dict[Any, Any] = {"font.size": NORMAL, "axes.linewidth": _RULE, "lines.linewidth": 1.1}
+    chosen |= {"axes.labelsize": NORMAL, "xtick.labelsize": SMALL, "ytick.labelsize": SMALL}
+    chosen |= {"hatch.linewidth": 0.5, "text.usetex": False, "text.parse_math": True}
+    fonts: Any = ("font.family", "font.sans-serif")
+    if paper and all(mpl.rcParams[key] == mpl.rcParamsDefault[key] for key in fonts):
+        chosen |= {"font.family": [PAPER_FONT, "DejaVu Sans"], "mathtext.fontset": "stix"}
+    return chosen
 
 
-def _escaped(found: re.Match[str]) -> str:
-    return repr(found[0])[1:-1]
+def dress(ax: Axes) -> None:
+    """Give an axes thin rules and small type."""
+    family = mpl.rcParams["font.family"]
+    ax.tick_params(labelsize=SMALL, labelfontfamily=family, length=2.5, width=_RULE, pad=2)
+    ax.spines[:].set_linewidth(_RULE)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.label.set_fontsize(NORMAL)
+        axis.labelpad = 2.5
 
 
-def caption(place: Figure | SubFigure | Axes, text: str) -> None:
-    """Write literal text under a figure or an axes, wrapped to its width.
-
-    A whole figure grows by the caption's height, so its panels keep their size.
-    """
-    root: Any = place.figure
-    columns = int(place.bbox.width / root.dpi * 72 / (0.56 * _CAPTION_POINTS))
-    wrapped = literal(text, wrap=max(columns, 24))
-    look: dict[str, Any] = {"fontsize": _CAPTION_POINTS, "color": "0.2", "ha": "left"}
-    if isinstance(place, Axes):
-        below = (place, place.xaxis.label)
-        place.annotate(
-            wrapped, (0, 0), (0, -6), xycoords=below, textcoords="offset points", va="top", **look
-        )
-        return
-    place.supxlabel(f" \n{wrapped}", x=0.01, **look)
-    if isinstance(place, Figure):
-        lines = wrapped.count("\n") + 2
-        place.set_figheight(place.get_figheight() + lines * 1.25 * _CAPTION_POINTS / 72)
+def add_caption(figure: Figure | SubFigure, text: str) -> None:
+    """Add sentences to the caption of a figure. They are not drawn."""
+    _CAPTIONS.setdefault(figure.figure, []).append(" ".join(visible(text).split()))
 
 
-@dataclass(frozen=True)
-class Panels:
-    """A grid of axes, and the figure that holds them."""
-
-    figure: Figure | SubFigure
-    axes: np.ndarray
-    """Axes, by row and column."""
-    whole: bool
-    """Whether the figure holds only these panels, so that titles and captions may span it."""
-
-    @property
-    def drawn(self) -> Axes | np.ndarray:
-        """What `plot` returns: the one axes, or the grid."""
-        return self.axes.item() if self.axes.size == 1 else self.axes
-
-    def caption(self, text: str) -> None:
-        """A caption under the figure, or in someone else's figure under the last row."""
-        caption(self.figure if self.whole else self.axes[-1, 0], text)
+def caption_of(figure: Figure | SubFigure) -> str:
+    """The caption of what has been drawn on a figure."""
+    return " ".join(filter(None, _CAPTIONS.get(figure.figure, [])))
 
 
-def panels(
-    target: Target,
-    rows: int = 1,
-    columns: int = 1,
-    *,
-    size: tuple[float, float] = (4.5, 3.5),
-    **options: Any,
-) -> Panels:
-    """A grid of axes on `target`. `size` is that of a new figure, in inches.
-
-    Without a target the figure belongs to pyplot, so that notebooks and `plt.show()` display it.
-    One axes given for several panels is divided among them. `options` go to `Figure.subplots`.
-    """
-    if target is None:
-        from matplotlib import pyplot
-
-        target = pyplot.figure()
-    if isinstance(target, Figure):
-        target.set_size_inches(size)
-        target.set_layout_engine("constrained")
-    if isinstance(target, Figure | SubFigure):
-        return Panels(target, target.subplots(rows, columns, squeeze=False, **options), True)
-    axes = np.array(target, dtype=object).reshape(-1)
-    figure = axes[0].figure
-    if len(axes) == 1 and rows * columns > 1 and (place := axes[0].get_subplotspec()):
-        axes[0].remove()
-        axes = place.subgridspec(rows, columns).subplots(squeeze=False)
-    if axes.size != rows * columns:
-        raise DGWError(
-            f"This figure has {rows} x {columns} panels, but {axes.size} axes were given. "
-            "Pass one for each panel, or none."
-        )
-    return Panels(figure, axes.reshape(rows, columns), False)
-
-
-def wrapped_panels(
-    target: Target, count: int, *, each: tuple[float, float], margin: float = 0.3
-) -> Panels:
-    """`count` panels of size `each`, in even rows of up to four. Spare axes are hidden."""
-    rows = -(-count // 4) if target is None or isinstance(target, Figure | SubFigure) else 1
-    columns = -(-count // rows)
-    grid = panels(target, rows, columns, size=(each[0] * columns + margin, each[1] * rows))
-    for spare in grid.axes.flat[count:]:
-        spare.set_visible(False)
-    return grid
-
-
-def legend(
-    place: Axes | Figure | SubFigure,
-    handles: Sequence[Artist],
-    labels: Sequence[object],
-    limit: int = 48,
-    **options: Any,
-) -> None:
-    """A legend of literal labels, including those that begin with an underscore."""
-    options = {"frameon": False, "fontsize": 8} | options
-    made = place.legend(handles, ["-"] * len(handles), **options)
-    for entry, label in zip(made.get_texts(), labels, strict=True):
-        entry.set_text(literal(label, limit))
+def draws_notes(figure: Figure | SubFigure) -> bool:
+    """Whether a title and a note are wanted in the picture. A page sets its own."""
+    return figure.figure not in _BARE
 
 
 def hatch_background(ax: Axes) -> None:
@@ -191,19 +122,68 @@ def checked_formats(formats: str | Sequence[str]) -> tuple[str, ...]:
     return chosen
 
 
-def render(
-    draw: Callable[[Figure], object], formats: str | Sequence[str] = ("png",), dpi: int = 200
-) -> dict[str, bytes]:
-    """The bytes, by format, of what `draw` puts on an empty figure.
+@dataclass(frozen=True)
+class Rendered:
+    """One figure."""
+
+    files: dict[str, bytes]
+    """By format."""
+    caption: str
+    inches: float
+    """Its width."""
+
+
+def rendered(
+    draw: Callable[[Figure], object],
+    formats: str | Sequence[str] = ("png",),
+    *,
+    inches: float | None = None,
+    notes: bool = True,
+    dpi: int | None = None,
+) -> Rendered:
+    """What `draw` puts on an empty figure. `inches` makes it a figure for a paper, of that width.
 
     The same drawing gives the same bytes. Neither pyplot nor its backend is touched.
     """
-    rendered = {}
-    with mpl.rc_context(_SAVING):
-        # A layout settles differently on a second drawing, so each format gets its own figure.
-        for name in checked_formats(formats):
-            figure, buffer = Figure(layout="constrained"), io.BytesIO()
-            draw(figure)
+    names, files = checked_formats(formats), {}
+    dpi = dpi or (PAPER_DPI if inches else SCREEN_DPI)
+    paper = settings(paper=True) | {"svg.fonttype": "none"} if inches else {}
+    with mpl.rc_context(_SAVING | paper):
+        figure = Figure(layout="constrained")
+        if not notes:
+            _BARE.add(figure)
+        draw(figure)
+        if inches and figure.get_figwidth() != inches:  # It was drawn without our layout.
+            figure.set_size_inches(figure.get_size_inches() / figure.get_figwidth() * inches)
+        for name in names:
+            buffer = io.BytesIO()
             figure.savefig(buffer, format=name, dpi=dpi, metadata=_UNDATED[name])
-            rendered[name] = buffer.getvalue()
-    return rendered
+            files[name] = buffer.getvalue()
+    if inches and "svg" in files:
+        files["svg"] = _with_font(files["svg"].decode()).encode()
+    return Rendered(files, caption_of(figure), figure.get_figwidth())
+
+
+def render(
+    draw: Callable[[Figure], object], formats: str | Sequence[str] = ("png",), dpi: int = SCREEN_DPI
+) -> dict[str, bytes]:
+    """The bytes, by format, of what `draw` puts on an empty figure."""
+    return rendered(draw, formats, dpi=dpi).files
+
+
+def _with_font(svg: str) -> str:
+    """Embed the letters that an SVG uses. An editor that ignores them falls back on Times."""
+    from fontTools import subset, ttLib
+
+    if f"'{PAPER_FONT}'" not in svg:
+        return svg
+    logging.getLogger("fontTools.subset").setLevel(logging.ERROR)
+    font, buffer = ttLib.TTFont(findfont(PAPER_FONT), recalcTimestamp=False), io.BytesIO()
+    cutter = subset.Subsetter()
+    cutter.populate(text=unescape("".join(re.findall(r">([^<]+)</t", svg))))
+    cutter.subset(font)
+    font.save(buffer)
+    source = f"url(data:font/ttf;base64,{base64.b64encode(buffer.getvalue()).decode()})"
+    svg = svg.replace(f"'{PAPER_FONT}'", f"'{PAPER_FONT}', 'Times New Roman'")
+    face = f"@font-face{{font-family: '{PAPER_FONT}'; src: {source}}}"
+    return svg.replace("</style>", f"{face}</style>", 1)

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from dgw_interp.config.look import Look
 from dgw_interp.data import dataset
 from dgw_interp.data.draws import Noise
 from dgw_interp.data.planting.corruptions import KINDS, corrupt
-from dgw_interp.plots import style
+from dgw_interp.plots import layout, style
 from dgw_interp.plots.contact_sheet import contact_sheet
 
 test = dataset("cifar10", root=sys.argv[1] if len(sys.argv) > 1 else None).test
@@ -25,9 +26,10 @@ images = np.concatenate(
 
 
 def draw(figure):
-    ax = style.panels(figure, size=(12, 4.7)).drawn
     grid = np.arange(len(images)).reshape(len(rows), -1)
-    contact_sheet(ax, images, grid, rows=[f"level {level}" for _, level in rows], columns=kinds)
+    levels = [f"level {level}" for _, level in rows]
+    with layout.panels(figure, Look(), natural=9) as panels:
+        contact_sheet(panels, panels.drawn, images, grid, rows=levels, columns=kinds)
 
 
 Path(__file__).with_suffix(".png").write_bytes(style.render(draw, dpi=140)["png"])

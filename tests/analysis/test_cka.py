@@ -164,7 +164,7 @@ def test_a_constant_layer_is_named_hatched_and_null(value, kernel):
     assert matrix == [[approx(1), None, None], [None] * 3, [None] * 3]
     ax = result.plot(Figure())
     assert ax.patch.get_hatch()
-    assert ax.images[0].get_array().mask.sum() == 8
+    assert ax.collections[0].get_array().mask.sum() == 8
 
 
 def test_layers_are_in_running_order_with_one_row_a_call():
@@ -221,11 +221,11 @@ def test_the_papers_four_panels_cost_one_pass_of_each_branch():
     assert panels.results[3].matrix == approx(alone.matrix)
     axes = panels.plot(Figure())[0]
     assert [ax.get_xlabel() for ax in axes] == [
-        f"Layers of {name} ({branch})" for name in ("lfa", "dgw") for branch in TwoBranches.branches
+        f"{name} ({branch})" for name in ("lfa", "dgw") for branch in TwoBranches.branches
     ]
     for ax, result in zip(axes, panels.results, strict=True):
-        image = ax.images[0]
-        assert (image.get_clim(), image.origin) == ((0, 1), "lower")
+        image = ax.collections[0]
+        assert (image.get_clim(), ax.yaxis_inverted()) == ((0, 1), False)
         assert np.array_equal(image.get_array(), result.matrix)
 
 

@@ -44,7 +44,7 @@ def test_a_model_that_reads_the_bias_fails_exactly_the_conflicting_images():
     assert (found["aligned_accuracy"], found["conflicting_accuracy"]) == (1, 0)
     assert (found["group_mean_accuracy"], found["worst_group_accuracy"]) == approx((1 / 3, 0))
     bars, grid = evaluate(SHORTCUT, SPLIT).plot(Figure())[0]
-    assert [bar.get_height() for bar in bars.patches][1:3] == [100, 0]
+    assert [bar.get_width() for bar in bars.patches][1:3] == [100, 0]
     assert np.array_equal(grid.collections[0].get_array(), 100 * np.eye(3))
 
 
@@ -73,9 +73,12 @@ def test_the_diagram_shows_its_bins_and_their_counts():
     result, ax = calibration(mlp(), SPLIT), Figure().subplots()
     assert result.plot(ax) is ax
     bins = result.raw["all"]
-    assert np.array_equal(ax.lines[1].get_ydata(), bins.accuracy[bins.counts > 0])
-    assert [bar.get_height() for bar in ax.child_axes[0].patches] == list(bins.counts)
-    assert CalibrationPanels([result] * 5).plot(Figure()).shape == (2, 3)
+    full, few = ax.lines[1:]
+    assert np.array_equal(full.get_ydata(), bins.accuracy[bins.counts >= 20])
+    assert np.array_equal(few.get_ydata(), bins.accuracy[(bins.counts > 0) & (bins.counts < 20)])
+    heights = ax.child_axes[0].collections[0].get_paths()[0].vertices[:, 1]
+    assert set(heights) == {0, *bins.counts}
+    assert CalibrationPanels([result] * 6).plot(Figure()).shape == (2, 3)
 
 
 def test_calibration_warns_of_a_softmax_and_of_fitting_on_scored_images():
@@ -106,6 +109,39 @@ def test_each_point_has_its_labels_colour(embedding, by, colours):
         assert to_hex(drawn[tuple(point)]) == colours[label]
 
 
+def test_scores_of_noise_stand_beside_their_chance_level():
+    from dgw_interp import as_split
+
+    images = np.random.default_rng(0).integers(0, 256, (90, 3, 4, 4), dtype=np.uint8)
+    result = embed(wrap(nn.Flatten()), as_split(images, np.arange(90) % 30))
+    assert result.to_dict()["v_score_chance"] == approx(result.v_score, abs=0.03)
+    assert result.v_score > 0.6
+    assert "(chance 0." in result.plot(Figure()).get_xlabel()
+
+
+def test_the_chance_level_of_ece_is_what_a_calibrated_model_scores():
+    from dgw_interp.metrics.calibration import reliability
+    from dgw_interp.metrics.probabilities import Predictions
+
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 2, (100, 4))
+    draws = (logits + rng.gumbel(size=(200, 100, 4))).argmax(axis=2)
+    found = [reliability(Predictions.of(labels, logits), resamples=0) for labels in draws]
+    assert found[0].ece_chance == approx(np.mean([f.scores["ece"] for f in found]), rel=0.05)
+
+
+def test_each_attribute_is_evaluated_as_if_it_were_the_only_one():
+    from dgw_interp.data.split import Attribute
+
+    site = Attribute(values=np.arange(90) % 2, names=("east", "west"), aligned=(0, 1, 1))
+    split = replace(SPLIT, other_attributes={"site": site})
+    result = evaluate(SHORTCUT, split)
+    alone = evaluate(SHORTCUT, replace(split.by("site"), other_attributes={}))
+    assert result.to_dict()["attributes"]["site"] == alone.to_dict()
+    assert result.scores == evaluate(SHORTCUT, SPLIT).scores != alone.scores
+    assert list(result.drawings()) == ["eval-shortcut", "eval-shortcut-by-site"]
+
+
 def test_the_seed_decides_the_embedding(embedding):
     again, other = (embed(TwoBranches(), SPLIT, branch="bias", seed=seed) for seed in (0, 1))
     assert np.array_equal(again.points["bias"], embedding.points["bias"])
@@ -120,8 +156,9 @@ def test_constant_features_get_a_message_and_an_empty_panel(embedding):
     assert (result.v_score, result.to_dict()["undefined"]) == (None, ["intrinsic"])
     axes = EmbeddingPanels([result, embedding], ["Dead", "Live"]).plot(Figure())
     assert "constant" in axes[0, 0].texts[0].get_text()
-    assert axes[1, 0].get_title() == "Dead\nintrinsic features by bias label"
-    assert axes[1, 1].get_title() == "Live\nbias features by bias label"
+    assert [ax.get_title() for ax in axes[0]] == ["Dead", "Live"]
+    assert [ax.get_ylabel() for ax in axes[:, 0]] == ["By class", "By bias label"]
+    assert axes[1, 1].get_xlabel().startswith("Bias: V-score 1.00")
 
 
 @pytest.mark.parametrize("takes_the_option", [True, False])
@@ -175,7 +212,7 @@ def test_users_text_is_never_mathtext(analysis, tmp_path):
 
 def test_a_legend_keeps_a_name_that_begins_with_an_underscore():
     ax = embed(Rows(0), stripes(9, ("_a", "$b$", "c"))).plot(Figure().subplots())
-    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["_a", r"\$b\$", "c"]
+    assert [text.get_text() for text in ax.get_legend().get_texts()][1:] == ["_a", r"\$b\$", "c"]
 
 
 def test_every_class_has_its_own_look():
@@ -186,7 +223,7 @@ def test_every_class_has_its_own_look():
 def test_labels_that_name_colours_are_drawn_in_them():
     ax = embed(Rows(0), stripes(9, ("Blue", "red", "#008000"))).plot(Figure().subplots())
     wanted = ["#0000ff", "#ff0000", "#008000"]
-    handles = ax.get_legend().legend_handles
+    handles = ax.get_legend().legend_handles[1:]
     assert [handle.get_color() for handle in handles] == wanted
     assert len({handle.get_marker() for handle in handles}) == 3
     (dots,) = ax.collections

@@ -14,7 +14,7 @@ from dgw_interp.data.planting.painting import PALETTE, colour_strokes
 from dgw_interp.errors import DGWError
 from dgw_interp.metrics.colour import chroma, nearest_colour
 from dgw_interp.nn.decoders import ConvDecoder, least_squares, mlp_decoder
-from dgw_interp.plots.style import render
+from dgw_interp.plots.style import caption_of, render
 
 
 def paint(labels, bias):
@@ -111,7 +111,7 @@ def test_the_figure_holds_the_grid_and_its_numbers(result):
     assert np.array_equal(cells[1:, 1:], result.grid)
     assert np.array_equal(cells[1:, 0], bars().images[result.rows])
     assert np.array_equal(cells[0, 1:], bars().images[result.columns])
-    assert "the column's in 100.0%" in " ".join(figure.get_supxlabel().split())
+    assert "the column's in 100.0%" in caption_of(figure)
     assert render(replace(result, row_names=("$\\bad{$",) * 10).plot, dpi=20)["png"]
 
 

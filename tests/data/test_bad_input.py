@@ -10,9 +10,11 @@ import pytest
 from image_files import rows, save, write_idx, write_table
 from matplotlib.figure import Figure
 
+from dgw_interp.config.look import Look
 from dgw_interp.data import dataset
 from dgw_interp.data.io import cache, limits
 from dgw_interp.errors import DGWError
+from dgw_interp.plots import layout
 from dgw_interp.plots.contact_sheet import contact_sheet
 
 
@@ -206,7 +208,8 @@ def test_users_text_stays_text(describe, table, tmp_path):
 def test_a_contact_sheet_puts_each_image_in_its_cell():
     images = np.arange(3, dtype=np.uint8)[:, None, None, None] * np.ones((3, 4, 4), np.uint8)
     grid, totals = np.array([[2, -1], [0, 1]]), np.array([[1500, 0], [1, 2]])
-    ax = contact_sheet(Figure().subplots(), images, grid, rows=["$a$", "b"], counts=totals)
+    with layout.panels(ax := Figure().subplots(), Look()) as panels:
+        contact_sheet(panels, ax, images, grid, rows=["$a$", "b"], counts=totals)
     drawn = {int(image.get_array().max()): image.get_extent() for image in ax.images}
     places = {index: (int(top), int(left)) for index, (left, _, _, top) in drawn.items()}
     assert places == {2: (0, 0), 0: (1, 0), 1: (1, 1)}

@@ -126,7 +126,7 @@ def test_the_figure_shows_the_mask_beside_the_attributions_and_the_model_is_unto
     subject = Gated()
     result = attribute(subject, split, branch="bias", steps=4)
     labels = [label.get_text() for label in result.plot(Figure()).get_yticklabels()]
-    assert [label.split("\n")[0] for label in labels] == [
+    assert [label.split()[0] for label in labels] == [
         "Image",
         "$A^b$",
         "Integrated",

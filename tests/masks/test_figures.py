@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 from map_subjects import Gated, Latent, digits
 from matplotlib.figure import Figure
+from matplotlib.offsetbox import OffsetImage
 from pytest import approx
 from torch import nn
 
-from dgw_interp.analysis.masks import masks
+from dgw_interp.analysis.masks import Masks, masks
 from dgw_interp.errors import DGWError
 from dgw_interp.plots import overlays
+from dgw_interp.plots.style import caption_of
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +21,12 @@ def split():
 
 
 def tile(ax, row, column):
-    return ax.images[0].get_array()[29 * row : 29 * row + 28, 29 * column : 29 * column + 28].data
+    tops = sorted({image.get_extent()[3] for image in ax.images})
+    return (
+        [image for image in ax.images if image.get_extent()[3] == tops[row]][column]
+        .get_array()
+        .data
+    )
 
 
 def test_each_tile_is_its_own_image_and_slot_on_one_scale(split):
@@ -29,12 +36,11 @@ def test_each_tile_is_its_own_image_and_slot_on_one_scale(split):
     assert split.labels[index].tolist() == list(range(10))
     assert tile(ax, 0, 4) == approx(np.moveaxis(split.images[index[4]], 0, -1) / 255)
     # On a black pixel, the colour bar reads off the attention of that cell.
-    bar = figure.axes[-1]._colorbar
-    assert (bar.vmin, bar.vmax) == (0, 1)
+    (ramp,) = (strip.get_data()[0] for strip in figure.findobj(OffsetImage))
     for row, (branch, slot) in {1: ("intrinsic", 0), 6: ("bias", 2)}.items():
         value = result.maps[branch][index[4], slot, 3, 0]
-        assert tile(ax, row, 4)[13, 0] == approx(bar.cmap(value)[:3], abs=0.01)
-    assert "not tied to pixels" in " ".join(figure.get_supxlabel().split())
+        assert tile(ax, row, 4)[13, 0] == approx(ramp[round(63 * value)], abs=0.02)
+    assert "not tied to pixels" in " ".join(figure.texts[-1].get_text().split())
 
 
 def test_a_gate_leaves_open_cells_untouched_and_closed_ones_visible(split):
@@ -89,6 +95,10 @@ def test_impossible_figures_are_refused(split):
         masks(Latent(), replace(split, bias=None), by="bias")
 
 
-def test_wide_images_keep_their_rows_high_enough_for_labels():
-    square, wide = (overlays.tile_inches(np.empty((10, 3, 10, side))) for side in (10, 27))
-    assert wide == pytest.approx((2.7 * square[0], square[1]))
+def test_stored_numbers_draw_the_same_figure(split):
+    result = masks(Latent(), split, checks="shift", by="bias")
+    again = Masks.from_record(json.loads(json.dumps(result.record())), split)
+    assert again.record() == result.record()
+    first, second = (each.plot(Figure(), width="column")[0, 1] for each in (result, again))
+    assert tile(second, 3, 1) == approx(tile(first, 3, 1), abs=0.01)
+    assert caption_of(first.figure) == caption_of(second.figure)

@@ -48,12 +48,7 @@ class Picture(Result):
 
     def _captioned(self, draw: Callable[["Canvas"], object], canvas: "Canvas") -> None:
         draw(canvas)
-        own = canvas.get_supxlabel()
-        style.caption(canvas, self.caption)
-        added = canvas.get_supxlabel()
-        for label in canvas.texts:
-            if label.get_text() == added:
-                label.set_text(f"{own}\n{added}" if own else added)
+        style.add_caption(canvas, self.caption)
 
 
 def _provenance(points: Sequence[Point], finished: Finished) -> str:
