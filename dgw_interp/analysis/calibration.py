@@ -102,7 +102,7 @@ class Calibration(Result):
             for name, part in shown.items()
         ]
         errors = " → ".join(f"{100 * part.scores['ece']:.1f}" for part in shown.values())
-        return Diagram(f"{title or self.origin.renamed(self.look).label}\nECE {errors}%", curves)
+        return Diagram(title or self.origin.renamed(self.look).label, f"ECE {errors}%", curves)
 
     def plot(self, ax: "Target" = None, *, subset: str | None = None, **options: Any) -> Any:
         """A reliability diagram of each subset; on a single axes, of `subset` or all images."""

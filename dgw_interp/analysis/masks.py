@@ -150,10 +150,12 @@ class Masks(Result):
     def flag(self) -> str:
         """The few words that a picture carries unless both masks are faithful."""
         outcomes = {branch: self.checks.verdict(branch)[0] for branch in self.maps}
-        for outcome, words in (("not faithful", "Not faithful"), ("undetermined", "Not verified")):
-            if which := [branch for branch, found in outcomes.items() if found == outcome]:
-                masks = "both masks" if len(which) > 1 else f"the {which[0]} mask"
-                return f"{words}: {masks}"
+        failed = [branch for branch, found in outcomes.items() if found == "not faithful"]
+        if failed:
+            which = "both masks fail" if len(failed) > 1 else f"the {failed[0]} mask fails"
+            return f"Not faithful: {which} checks"
+        if open_ := [branch for branch, found in outcomes.items() if found != "faithful"]:
+            return f"{'Masks' if len(open_) > 1 else MAP_NAMES[open_[0]]} not shown to be faithful"
         return ""
 
     def plot(self, ax: "Target" = None, *, by: str | None = None, **options: Any) -> Any:

@@ -58,7 +58,13 @@ def project(
         # scikit-learn wants as many columns as it makes.
         scaled = np.pad(scaled, [(0, 0), (0, max(2 - scaled.shape[1], 0))])
         return TSNE(init=1e-4 * start, random_state=seed, **settings).fit_transform(scaled)
-    from umap import UMAP
+    try:
+        from umap import UMAP
+    except RuntimeError as error:
+        raise DGWError(
+            f"UMAP cannot be loaded ({error}). If Numba has nowhere to write its cache, set "
+            "NUMBA_CACHE_DIR to a folder that you can write to; or use t-SNE."
+        ) from error
 
     if "compatibility_layout" in inspect.signature(UMAP).parameters:
         settings["compatibility_layout"] = True  # The same layout from umap-learn 0.5 and 0.6.

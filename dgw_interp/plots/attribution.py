@@ -95,7 +95,7 @@ def draw(
                 grid.label(ax.yaxis, panel.title)
         overlays.key(grid, overlays.signed, "Attribution")
         if any(strip.attention for panel in branches for strip in panel.strips):
-            overlays.key(grid, overlay, "Share read" if spatial else "Attention")
+            overlays.key(grid, overlay, "Fraction read" if spatial else "Attention")
             if not spatial:
                 grid.flag("The masks are not tied to pixels")
         if count < len(images):

@@ -16,7 +16,7 @@ from dgw_interp.config.look import WIDTHS, Look
 from dgw_interp.errors import DGWError
 from dgw_interp.plots import arrange, legends, style, text, ticks
 from dgw_interp.plots.style import Target, add_caption
-from dgw_interp.plots.text import LARGE, NORMAL, SMALL
+from dgw_interp.plots.text import LARGE, NORMAL, SMALL, SPACING
 
 __all__ = ["Panels", "across", "add_caption", "is_whole", "panels", "room", "rows_of"]
 
@@ -71,13 +71,20 @@ class Panels:
             self.left_out(SHORTENED)
         return shown
 
-    def heading(self, ax: Axes, words: str, *, lines: int = 3, pad: float = 3) -> None:
-        """The title of one panel."""
+    def heading(self, ax: Axes, words: str, detail: str = "") -> None:
+        """The title of one panel, above a `detail` in small type."""
         size = LARGE if isinstance(words, text.Symbol) else NORMAL
+        small: dict[str, Any] = {"ha": "center", "va": "bottom", "size": SMALL}
+        place: dict[str, Any] = {"xycoords": ax.transAxes, "textcoords": "offset points"}
+        under = ax.annotate("", (0.5, 1), (0, 3), **small, **place) if detail else None
 
         def fit() -> None:
-            shown = self.fitted(words, arrange.inner(ax).width, size, lines)
-            ax.set_title(shown, fontsize=size, pad=pad, family=mpl.rcParams["font.family"])
+            inches, pad = arrange.inner(ax).width + arrange.GAP / 2, 3.5
+            if under:
+                under.set(text=self.fitted(detail, inches, SMALL, 3), linespacing=SPACING)
+                pad += 2 + 72 * text.line_height() * (under.get_text().count("\n") + 1)
+            look = {"fontsize": size, "linespacing": SPACING, "family": mpl.rcParams["font.family"]}
+            ax.set_title(self.fitted(words, inches, size, 3), look, pad=pad, y=1)
 
         self.fit(fit)
 
@@ -85,7 +92,8 @@ class Panels:
         """The label of an axis."""
 
         def fit() -> None:
-            axis.set_label_text(self.fitted(words, ticks.length(axis), size, lines), fontsize=size)
+            axis.set_label_text(self.fitted(words, ticks.length(axis), size, lines))
+            axis.label.set(fontsize=size, linespacing=SPACING, visible=True)
 
         self.fit(fit)
 
@@ -138,7 +146,7 @@ class Panels:
 
     def _write(self, band: list[Any], words: str, **look: Any) -> None:
         owner: Any = self.figure if self.whole else self.axes[-1, 0]
-        self._add(band, owner.text(0, 0, words, ha="left", va="top", **look))
+        self._add(band, owner.text(0, 0, words, ha="left", va="top", linespacing=SPACING, **look))
 
     def _add(self, band: list[Any], artist: Any) -> None:
         artist.set(clip_on=False, in_layout=False)

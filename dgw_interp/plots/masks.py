@@ -48,7 +48,7 @@ class Shown:
 
     def finish(self, grid: layout.Panels) -> None:
         """Add the scale and the words."""
-        overlays.key(grid, self.overlay, "Share read" if self.spatial else "Attention")
+        overlays.key(grid, self.overlay, "Fraction read" if self.spatial else "Attention")
         if self.flag:
             grid.flag(self.flag)
         grid.title(self.title)

@@ -34,6 +34,7 @@ class Diagram:
     """One panel."""
 
     title: str
+    detail: str
     curves: Sequence[Curve]
 
 
@@ -58,7 +59,7 @@ def draw(
                 _curve(ax, curve, drawn)
                 _counts(under, curve, drawn["color"])
             _scales(ax, under, most, fine=grid.width / columns > 1.5, first=at % columns == 0)
-            grid.heading(ax, diagram.title, lines=4, pad=4)
+            grid.heading(ax, diagram.title, diagram.detail)
             grid.label(under.xaxis, "Confidence")
         for spare in grid.axes.flat[len(diagrams) :]:
             spare.set_visible(False)

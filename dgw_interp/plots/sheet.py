@@ -89,7 +89,7 @@ def sheet(
         if word := _at(badges, row, column):
             ax.text(x + wide / 2, y + 0.95 * tall, word, bbox=_BADGE, va="bottom", **_centred())
         if words := _at(under, row, column):
-            place = x + wide / 2, tops[row] + 1 + 0.2 * strip / lines
+            place = x + wide / 2, tops[row] + 1 + 0.15 * strip / lines
             _write(grid, ax, str(words), place, (widths[column] + _GAP / 2) / span)
 
     depth = tops[-1] + 1 + strip
@@ -104,7 +104,7 @@ def sheet(
 
 
 def _centred() -> dict[str, Any]:
-    return {"fontsize": text.SMALL, "ha": "center", "in_layout": False}
+    return {"fontsize": text.SMALL, "ha": "center", "in_layout": False, "linespacing": text.SPACING}
 
 
 def _strip(

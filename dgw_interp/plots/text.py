@@ -9,6 +9,7 @@ from matplotlib.textpath import text_to_path
 
 SMALL, NORMAL, LARGE = 7, 8, 9
 """Points: ticks and legends; labels and headings; titles, and symbols with a superscript."""
+SPACING = 1.1
 CUT = "…"
 
 

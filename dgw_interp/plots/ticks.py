@@ -11,6 +11,7 @@ Fitter = Callable[[str, float, float, int], str]
 """Takes words, inches, a type size and a number of lines."""
 _SPACE = 0.04
 _SHORT = 0.2
+_NARROW = 0.55
 
 
 def length(axis: Axis) -> float:
@@ -37,6 +38,8 @@ def name(axis: Axis, names: Sequence[str], at: np.ndarray, room: float, fit: Fit
             need, lines = longest + _SPACE, 1
         else:
             turned = True
+    elif not any(text.fitted(each, _NARROW, lines=min(lines, 2))[1] for each in names):
+        room = min(room, _NARROW)
     kept = [0]
     for index in range(1, len(names)):
         if abs(places[index] - places[kept[-1]]) >= need:
@@ -45,6 +48,7 @@ def name(axis: Axis, names: Sequence[str], at: np.ndarray, room: float, fit: Fit
     axis.set_ticks(at[kept], labels, rotation=90 * turned)
     for label, index in zip(axis.get_majorticklabels(), kept, strict=False):
         label.set_fontsize(text.LARGE if isinstance(names[index], text.Symbol) else text.SMALL)
+        label.set_linespacing(text.SPACING)
         if turned:
             label.set_multialignment("left" if axis.get_ticks_position() == "top" else "right")
     return len(kept)
