@@ -75,9 +75,10 @@ class Backbone(nn.Module):
         fixed = found.timm and found.processor.get("fixed_input_size")
         model = hub.build(found, head=False, **({"img_size": self.side} if fixed else {}))
         self.model: Any = getattr(model, "vision_model", model).requires_grad_(False)
-        for statistic in ("mean", "std"):
-            values = torch.tensor(getattr(found, statistic), dtype=torch.float32)
-            self.register_buffer(statistic, values.view(-1, 1, 1), persistent=False)
+        self.statistics = found.mean, found.std
+        for statistic, values in zip(("mean", "std"), self.statistics, strict=True):
+            column = torch.tensor(values, dtype=torch.float32).view(-1, 1, 1)
+            self.register_buffer(statistic, column, persistent=False)
         resizable = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
         self._options = {"interpolate_pos_encoding": True} if resizable else {}
         self.blocks = _blocks(self.model)

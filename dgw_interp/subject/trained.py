@@ -1,23 +1,27 @@
 """A checkpoint as a subject."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from dgw_interp.checkpoint.record import Record
 from dgw_interp.checkpoint.store import SAMPLE_WEIGHTS, read_checkpoint, restore
 from dgw_interp.devices import pick_device
-from dgw_interp.errors import DGWError
-from dgw_interp.methods.base import Method
+from dgw_interp.errors import DGWError, warn
+from dgw_interp.methods.base import Method, hook
+from dgw_interp.methods.preprocess import Frozen
 from dgw_interp.methods.registry import type_of
 from dgw_interp.subject.base import Branch, Pixels, Subject, as_pixels
 from dgw_interp.subject.preprocessing import Preprocessing
+from dgw_interp.tokens.cache import CachedTokens, already_cached, cached_tokens
 
 
 class TrainedSubject(Subject):
@@ -53,11 +57,14 @@ class TrainedSubject(Subject):
             )
         return branch
 
+    def _inputs(self, images: Pixels) -> Tensor:
+        return as_pixels(images)
+
     def logits(self, images: Pixels, branch: str = "intrinsic") -> Tensor:
-        return self.module.logits(as_pixels(images), self._known(branch))
+        return self.module.logits(self._inputs(images), self._known(branch))
 
     def features(self, images: Pixels) -> dict[str, Tensor]:
-        return self.module.features(as_pixels(images))
+        return self.module.features(self._inputs(images))
 
     def branch(self, name: str = "intrinsic") -> Branch:
         encoder = self.module.encoders[self._known(name)]
@@ -66,7 +73,7 @@ class TrainedSubject(Subject):
     def attention(self, images: Pixels) -> dict[str, Tensor]:
         if self.tokens is None:
             raise self._no_attention()
-        return self.module.attention(as_pixels(images))
+        return self.module.attention(self._inputs(images))
 
     @contextmanager
     def uniform_attention(self) -> Iterator[None]:
@@ -82,6 +89,62 @@ class TrainedSubject(Subject):
         if not self.module.can_classify:
             return super().classify(features, branch)
         return self.module.classify(features, self._known(branch))  # type: ignore[operator]
+
+
+class BackboneSubject(TrainedSubject):
+    """One of our methods on a frozen backbone.
+
+    Within `collect`, images whose tokens are cached do not pass through the backbone again.
+    """
+
+    def __init__(self, name: str, method: Method, record: Record) -> None:
+        super().__init__(name, method, record)
+        self._batch: tuple[Pixels, int, CachedTokens] | None = None
+        backbone = self.frozen.backbone
+        mean, std = backbone.statistics
+        self.preprocessing = str(Preprocessing(size=method.input_size, mean=mean, std=std))
+
+    @property
+    def frozen(self) -> Frozen:
+        """The backbone, as the method reads it."""
+        assert isinstance(self.module.preprocess, Frozen)
+        return self.module.preprocess
+
+    def branch(self, name: str = "intrinsic") -> Branch:
+        own, backbone = super().branch(name), self.frozen.backbone
+        root = nn.ModuleDict({"backbone": backbone.model, "features": own.root})
+        return Branch(root, own.run, (*(f"backbone.{b}" for b in backbone.blocks), "features"))
+
+    def remember(self, images: np.ndarray) -> None:
+        """Cache the backbone's output for images that will be passed several times."""
+        cached_tokens(self.frozen.backbone, images, patches=self.frozen.patches)
+
+    def collect(self, function: Callable[[Pixels], Any], images: np.ndarray) -> Any:
+        cached = already_cached(self.frozen.backbone, images, patches=self.frozen.patches)
+        if cached is None:
+            return super().collect(function, images)
+        done = 0
+
+        def with_tokens(pixels: Pixels) -> Any:
+            nonlocal done
+            rows = slice(done, done := done + len(pixels))
+            self._batch = pixels, pixels._version, cached.take(rows)
+            try:
+                return function(pixels)
+            finally:
+                self._batch = None
+
+        return super().collect(with_tokens, images)
+
+    def _inputs(self, images: Pixels) -> Tensor:
+        """The cached tokens of an untouched batch, unless someone is looking into the backbone."""
+        pixels, version, cached = self._batch or (None, None, None)
+        if cached is None or images is not pixels or images._version != version:
+            return as_pixels(images)
+        parts = self.frozen.modules()
+        if images.requires_grad or any(p._forward_hooks or p._forward_pre_hooks for p in parts):
+            return images
+        return torch.from_numpy(self.frozen.stored(cached)[:]).to(images.device)
 
 
 def load(
@@ -101,6 +164,9 @@ def load(
     if path_taken in type_of(config).prediction_paths(config)[1:]:
         config = config.from_dict(config.to_dict() | {"path": path_taken})
     method = restore(replace(record, config=config), tensors, file)
-    subject = TrainedSubject(file.name.removesuffix(".safetensors"), method, record)
+    for caveat in hook(method, "caveats")():
+        warn(f"{file.name}: {caveat}")
+    kind = BackboneSubject if record.backbone else TrainedSubject
+    subject = kind(file.name.removesuffix(".safetensors"), method, record)
     subject.sample_weights = None if weights is None else weights.float().numpy()
     return subject.to(pick_device(device))

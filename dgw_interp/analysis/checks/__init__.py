@@ -8,6 +8,7 @@ from dgw_interp.analysis.checks import location, reliance
 from dgw_interp.analysis.checks.finding import Finding, Mapper, Maps, Trial, not_applicable
 from dgw_interp.analysis.inputs import checked_seed, split_for
 from dgw_interp.errors import DGWError, unknown
+from dgw_interp.subject.trained import BackboneSubject
 from dgw_interp.subject.wrapped import Model, as_subject
 
 __all__ = ["CHECKS", "Checks", "Finding", "check_maps"]
@@ -135,6 +136,8 @@ def check_maps(
     split = split_for(subject, data)
     if sample < MIN_IMAGES:
         raise DGWError(f"sample must be at least {MIN_IMAGES}, not {sample}.")
+    if attention and isinstance(subject, BackboneSubject) and "use" in names:
+        subject.remember(split.images)
     trial = Trial(
         subject=subject,
         split=split,

@@ -17,7 +17,9 @@ from dgw_interp.analysis.checks.finding import (
 )
 from dgw_interp.metrics import maps as statistics
 from dgw_interp.metrics.accuracy import wilson_interval
+from dgw_interp.nn.backbones import Backbone
 from dgw_interp.subject.base import Subject
+from dgw_interp.subject.trained import BackboneSubject
 
 MIN_CHANGED = 0.01
 DELETED = (0.02, 0.05, 0.1, 0.2, 0.4)
@@ -75,6 +77,9 @@ def deletion(trial: Trial, branch: str) -> Finding:
             filler = repaint(index, other)
         start = class_scores(_logits(subject, branch, images))
         predicted = np.arange(len(index)), start.argmax(axis=1)
+        # A backbone is slow, so there each image takes one of the counts, which has the same mean.
+        turns = np.resize(counts, len(index)).reshape(-1, 1, 1, 1)
+        removals = [turns] if isinstance(subject, BackboneSubject) else counts
         found = []
         for ranking in rankings:
             flat = ranking.reshape(len(index), -1)
@@ -82,7 +87,7 @@ def deletion(trial: Trial, branch: str) -> Finding:
             ranks = statistics.enlarge(ranks.reshape(ranking.shape), images.shape[2:])[:, None]
             left = [
                 class_scores(_logits(subject, branch, np.where(ranks < count, filler, images)))
-                for count in counts
+                for count in removals
             ]
             found.append((start - np.mean(left, axis=0, dtype=np.float64))[predicted])
         return found
@@ -152,14 +157,21 @@ def _likeness(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def redraw(module: nn.Module, seed: int) -> None:
-    """Give a module on the CPU untrained weights, leaving torch's own generator as it was."""
+    """Give a module on the CPU untrained weights, leaving torch's own generator as it was.
+
+    A frozen backbone is kept. That is the harder test, since its tokens alone outline objects.
+    """
+    backbones = [part for part in module.modules() if isinstance(part, Backbone)]
+    frozen = {id(x) for each in backbones for x in (*each.modules(), *each.parameters())}
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.default_generator.manual_seed(seed)
         # Bare parameters, such as slots, have no initialiser to call: they keep only their scale.
         for parameter in module.parameters():
-            if parameter.is_floating_point() and parameter.numel():
+            if parameter.is_floating_point() and parameter.numel() and id(parameter) not in frozen:
                 scale = parameter.float().square().mean().sqrt()
                 parameter.copy_(torch.randn(parameter.shape) * scale)
         for part in module.modules():
-            if callable(reset := getattr(part, "reset_parameters", None)):
+            if id(part) not in frozen and callable(
+                reset := getattr(part, "reset_parameters", None)
+            ):
                 reset()

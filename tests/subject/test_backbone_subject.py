@@ -1,0 +1,77 @@
+"""Every analysis on a checkpoint with a frozen backbone."""
+
+import json
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from tiny_backbones import SIDE, save_vit, square_data
+
+import dgw_interp as dgw
+from dgw_interp.analysis.checks.reliance import redraw
+from dgw_interp.nn.backbones import Backbone
+
+pytestmark = pytest.mark.filterwarnings("ignore::dgw_interp.errors.DGWWarning")
+
+
+@pytest.fixture(scope="module")
+def data():
+    return square_data()
+
+
+@pytest.fixture(scope="module")
+def files(data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("backbone")
+    shared = {"backbone": save_vit(folder / "vit"), "input_size": SIDE}
+    for name, settings in {"vanilla": {}, "dgw": {"tokens": "patch"}}.items():
+        config = dgw.configure(name, data, **shared, **settings)
+        dgw.train(config, data, folder / f"{name}.safetensors", device="cpu")
+    return {name: folder / f"{name}.safetensors" for name in ("vanilla", "dgw")}
+
+
+@pytest.mark.parametrize("name", ["vanilla", "dgw"])
+def test_cached_images_skip_the_backbone_and_give_the_same(name, files, data, monkeypatch):
+    subject, images = dgw.load(files[name]), data.test.images
+    direct = subject.logits(subject.pixels(images)).detach().numpy()
+    darker = subject.logits(subject.pixels(images) * 0.5).detach().numpy()
+    for edit in (lambda x: x * 0.5, lambda x: x.mul_(0.5)):
+        edited = subject.collect(lambda x, edit=edit: subject.logits(edit(x)), images)
+        assert edited == pytest.approx(darker, abs=1e-4)
+    monkeypatch.setattr(Backbone, "_run", lambda *_: pytest.fail("The backbone ran."))
+    assert subject.collect(subject.logits, images[::-1]) == pytest.approx(direct[::-1], abs=0.03)
+
+
+@pytest.mark.parametrize("name", ["vanilla", "dgw"])
+def test_analyses_run_from_pixels(name, files, data):
+    subject = dgw.load(files[name])
+    compared = dgw.cka(subject, data=data)
+    blocks = [f"backbone.encoder.layer.{number}" for number in range(4)]
+    assert list(compared.first.layers) == [*blocks, "features"]
+    assert np.diag(compared.matrix) == pytest.approx(1, abs=1e-4)
+    assert dgw.evaluate(subject, data).accuracy == pytest.approx(subject.record.selected(), 1e-5)
+    attributed = dgw.attribute(subject, data, images=2, steps=4, checks=())
+    assert all(np.ptp(each.maps["intrinsic"]) > 0 for each in attributed.methods.values())
+    assert {"integrated-gradients", "grad-cam", "occlusion"} <= set(attributed.methods)
+    others = [partial(dgw.embed, perplexity=5), partial(dgw.calibration, resamples=0)]
+    for analysis in others + [dgw.rank, partial(dgw.masks, sample=12)] * (name == "dgw"):
+        assert name in json.dumps(analysis(subject, data).to_dict(), allow_nan=False)
+
+
+def test_the_prediction_reads_only_the_cells_that_the_gate_opens(files, data):
+    subject = dgw.load(files["dgw"])
+    tokens = subject.module.preprocess(subject.pixels(data.test.images)).requires_grad_()
+    subject.module.logits(tokens).square().sum().backward()
+    closed = subject.module.attention(tokens)["intrinsic"][:, 0] == 0
+    assert 0.2 < closed.float().mean() < 0.9
+    assert not tokens.grad[:, 0][closed].any()
+    assert not tokens.grad[:, 1].any()
+    assert tokens.grad[:, 0][~closed].any(dim=-1).all()
+
+
+def test_randomisation_redraws_the_gate_and_keeps_the_backbone(files):
+    method = dgw.load(files["dgw"]).module
+    before = {name: weight.clone() for name, weight in method.named_parameters()}
+    redraw(method, 0)
+    for name, weight in method.named_parameters():
+        assert torch.equal(weight, before[name]) == name.startswith("preprocess.backbone")
