@@ -1,14 +1,12 @@
 """Settings as users write them: `key=value` and TOML files."""
 
-import codecs
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from dgw_interp.errors import DGWError
-
-MAX_TOML_BYTES = 1 << 20
+from dgw_interp.text import read_text
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -37,19 +35,8 @@ def _value(text: str) -> Any:
 
 def read_toml(path: Path) -> dict[str, Any]:
     """A TOML file in any encoding that an editor may have saved it in."""
+    text = read_text(path)
     try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_TOML_BYTES + 1)
-    except OSError as error:
-        raise DGWError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if len(raw) > MAX_TOML_BYTES:
-        raise DGWError(f"{path} is over the limit of 1 MiB for a TOML file. Check the path.")
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
-    try:
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise DGWError(f"{path} is not valid TOML: {error}. Correct that line.") from error

@@ -110,8 +110,8 @@ def test_an_empty_split(describe, table, tmp_path):
         (b"a.png,cat\nb.png,dog\n", "--path-column"),
         (b"path,kind\na.png,cat\n", "--label-column"),
         (b"path,label,Label\na.png,cat,dog\n", "two columns"),
-        (b"PK\x03\x04 a workbook", "saved as CSV"),
-        (b"path,label\na.png,cat\0\0\n", "line 2 has a NUL"),
+        (b"PK\x03\x04\x14\0\0\0 a workbook", "workbook"),
+        (b"path,label\na.png,cat\0\0\n", "damaged"),
         (b"\xff\xfep\0a", "damaged"),
     ],
 )

@@ -31,7 +31,6 @@ SAVED = {
     "utf-16": lambda t: joined(t, "\t", "\r\n").encode("utf-16"),
     "utf-16 without a mark": lambda t: joined(t).encode("utf-16-be"),
     "german excel": lambda t: joined(t, ";", "\r\n").replace("/", "\\").encode("cp1252"),
-    "two encodings": lambda t: joined(t[:9]).encode() + joined(t[9:]).encode("cp1252"),
     "old mac": lambda t: joined(t, end="\r").encode(),
     "decomposed": lambda t: (joined(t[:9]) + unicodedata.normalize("NFD", joined(t[9:]))).encode(),
     "header case": lambda t: (joined(t[:1]).upper() + joined(t[1:])).encode(),
@@ -79,6 +78,23 @@ def test_labels_stay_text_and_numbers_sort_by_value(tmp_path, table, names):
     for row in table[1:]:
         row[1] = names[row[1] == "dog"]
     assert dataset(write_table(tmp_path, table)).train.class_names == names
+
+
+@pytest.mark.parametrize(
+    ("names", "encoding"),
+    [(("кошка", "собака"), "cp1251"), (("łódź", "猫"), "utf-8"), (("µm", "ÄÖÜ"), "utf-8")],
+)
+def test_names_in_other_scripts(tmp_path, table, names, encoding):
+    body = [[row[0], names[row[1] == "dog"]] for row in table[1:]]
+    (tmp_path / "t.csv").write_bytes(joined([["path", "label"], *body]).encode(encoding))
+    assert dataset(tmp_path / "t.csv").train.class_names == names
+
+
+def test_a_table_in_two_encodings_is_refused(tmp_path, table):
+    mixed = joined(table[:9]).encode() + joined(table[9:]).encode("cp1252")
+    (tmp_path / "t.csv").write_bytes(mixed)
+    with pytest.raises(DGWError, match=r"mixes two.*UTF-8"):
+        dataset(tmp_path / "t.csv")
 
 
 def coded():

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from dgw_interp.config.data import DataSpec
 from dgw_interp.data.formats.rows import Listing, Row
-from dgw_interp.data.formats.text import DELIMITERS, clean, read_text, records
+from dgw_interp.data.formats.text import DELIMITERS, clean, records
+from dgw_interp.data.io import limits
 from dgw_interp.data.io.progress import note, some
 from dgw_interp.data.sets import SPLIT_NAMES
 from dgw_interp.errors import DGWError, unknown
+from dgw_interp.text import read_text
 
 # The names that each column is known by, most specific first, in lower case without spaces.
 COLUMNS = {
@@ -70,7 +72,8 @@ def _key(name: str) -> str:
 
 def list_table(path: Path, recipe: DataSpec) -> Listing:
     """The rows of a table. Every cell is text."""
-    text = read_text(path)
+    text = read_text(path, limits.TABLE_BYTES)
+    limits.check(text.count("\n") - 1, limits.IMAGES, f"{path} has {{}} rows", "Use fewer.")
     asked = {role: name for role in COLUMNS if (name := getattr(recipe, f"{role}_column"))}
     asked |= {"bias": recipe.bias_columns[0]} if recipe.bias_columns else {}
     header = _find_header(text, path, asked)
@@ -204,9 +207,8 @@ def _celeba_rows(
     files = [place / f"list_eval_partition{suffix}" for place in places for suffix in suffixes]
     splits = {}
     if not partitioned and (file := next(filter(Path.is_file, files), None)):
-        lines = (
-            re.split(r"[\s,;\"]+", clean(line).strip('"')) for line in read_text(file).split("\n")
-        )
+        text = read_text(file, limits.TABLE_BYTES)
+        lines = (re.split(r"[\s,;\"]+", clean(line).strip('"')) for line in text.split("\n"))
         splits = {cells[0]: cells[1] for cells in lines if len(cells) > 1}
     label, bias = ({"-1": no, "0": no, "1": yes} for no, yes in (names["label"], names["bias"]))
     return [
