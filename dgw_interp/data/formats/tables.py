@@ -1,5 +1,6 @@
 """Label tables: plain ones, and those of Waterbirds, SubpopBench and CelebA."""
 
+import csv
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -116,10 +117,10 @@ def _find_header(text: str, path: Path, asked: dict[str, str]) -> _Header:
     best, best_score = None, (-1, 0)
     for number, line in enumerate(text[: 2**20].split("\n", _HEADER_LINES)[:_HEADER_LINES], 1):
         for delimiter in DELIMITERS:
-            try:
-                names = [clean(cell) for _, row in records(line, delimiter, path) for cell in row]
-            except DGWError:
-                continue
+            cells = csv.reader(
+                [line[: 2**16].strip(" ")], delimiter=delimiter, skipinitialspace=True
+            )
+            names = list(map(clean, next(cells)))
             keys = set(map(_key, names))
             celeba = {"5oclockshadow", *map(_key, _CELEBA.values())} <= keys or (
                 "list_attr_celeba" in path.name.lower() and "male" in keys
@@ -130,12 +131,12 @@ def _find_header(text: str, path: Path, asked: dict[str, str]) -> _Header:
             )
             # The words of a title must not pass for a header that is separated by spaces.
             score = (known + 4 * celeba, 0 if delimiter == " " else min(len(names), 2))
-            if names and score > best_score:
+            if any(names) and score > best_score:
                 best, best_score = _Header(delimiter, number, names, celeba), score
     if best is None:
         raise DGWError(f"{path} is empty. A table needs a header, such as path,label,bias,split.")
     first = next(records(text, best.delimiter, path, best.line), (0, []))[1]
-    if best.celeba and len(first) == len(best.names) + 1:
+    if best.celeba and any(first[len(best.names) :]):
         # CelebA's own file has no name for its first column.
         return _Header(best.delimiter, best.line, ["filename", *best.names], celeba=True)
     return best

@@ -1,8 +1,7 @@
 """The cells of a delimited text file, however a spreadsheet or a person saved it."""
 
-import csv
 import io
-import itertools
+import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +10,6 @@ from dgw_interp.errors import DGWError
 
 DELIMITERS = (",", ";", "\t", "|", " ")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a")) | {0xA0: " "}
-_END = "\0"
 
 
 def clean(cell: str) -> str:
@@ -25,22 +23,24 @@ def records(
     text: str, delimiter: str, path: Path, skip: int = 0
 ) -> Iterator[tuple[int, list[str]]]:
     """The line number and cells of each row that is not blank, after the first `skip` lines."""
-    lines: Iterator[str] = itertools.islice(io.StringIO(text), skip, None)
-    if delimiter == " ":
-        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    # A quotation mark that never closes swallows the rest of the file, and the end mark with it.
-    reader = csv.reader(
-        itertools.chain(lines, ["\n", _END]), delimiter=delimiter, skipinitialspace=True
-    )
-    line = skip + 1
+    import pandas as pd
+
+    body = text.split("\n", skip)[-1] if text.count("\n") >= skip else ""
+    width = 1 + max(len(re.findall(f"[{delimiter}\t]", line)) for line in body.split("\n"))
+    options = {
+        "dtype": str,
+        "na_filter": False,
+        "skip_blank_lines": False,
+        "skipinitialspace": True,
+    }
+    separator, line = r"\s+" if delimiter == " " else delimiter, skip + 1
     try:
-        for cells in reader:
-            if cells == [_END]:
-                return
-            if cells and cells[-1].endswith(_END):
-                raise csv.Error("a quotation mark is never closed")
-            if any(cell.strip(" \t\n\x1a\xa0") for cell in cells):
-                yield line, cells
-            line = skip + reader.line_num + 1
-    except csv.Error as error:
-        raise DGWError(f"Cannot read line {line} of {path}: {error}. Mend that line.") from error
+        table = pd.read_csv(io.StringIO(body), sep=separator, names=range(width), **options)
+    except ValueError as error:
+        row = re.search(r"string starting at row (\d+)", str(error))
+        cause = f"a quotation mark in line {line + int(row[1])} is never closed" if row else error
+        raise DGWError(f"Cannot read {path}: {cause}. Mend that line.") from error
+    for cells in table.to_numpy().tolist():
+        if any(map(clean, cells)):
+            yield line, cells
+        line += 1 + "".join(cells).count("\n")
