@@ -137,11 +137,11 @@ def test_a_wrong_checksum_keeps_nothing(server, cli):
 
 
 def test_a_mirror_that_never_answers(server, cli, monkeypatch):
-    monkeypatch.setattr(download, "CONNECT_SECONDS", 0.1)
+    monkeypatch.setattr(download, "TIMEOUT_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setattr(cifar, "MIRRORS", [f"http://127.0.0.1:{silent.getsockname()[1]}/"])
         ran = cli("data", "describe", "--data", "cifar10c")
-    assert ran.refused("no answer", "--data-root", "cmnist-mini")
+    assert ran.refused("Timeout", "--data-root", "cmnist-mini")
 
 
 def test_offline_asks_no_mirror(server, cli, monkeypatch):
