@@ -3,25 +3,26 @@
 import os
 import re
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Self, get_type_hints
+from typing import Annotated, Any, Literal, Self, get_type_hints
+
+from annotated_types import Interval, MinLen, Predicate
 
 from dgw_interp.config.sources import SOURCES
 from dgw_interp.errors import DGWError, unknown
-from dgw_interp.validation import checked
+from dgw_interp.validation import Problem, checked
 
 NAMED = tuple(SOURCES)
 IN_MEMORY = "in-memory"
 """The source of data handed over in Python, which no recipe can load again."""
 
-PLANTS = ("colour", "square", "corruption", "background", "watermark")
 PHOTOGRAPH_PLANTS = ("background", "watermark")
 SCENE_SIDE = 168
-CORRUPTION_SETS = ("printed", "type0", "type1")
 COLUMNS = ("path_column", "label_column", "bias_column", "split_column", "group_column")
 TABLE_OPTIONS = (*COLUMNS, "mask_column", "bias_bins", "image_root")
 MAX_IMAGE_SIZE = 1024
-MAX_TEXT = 4096
+Text = Annotated[str, Predicate(lambda text: 0 < len(text) <= 4096 and "\0" not in text)]
 
 
 def parse_conflict(value: str | float) -> float:
@@ -54,50 +55,55 @@ def flag(name: str) -> str:
     return "--" + special.get(name, name.replace("_", "-"))
 
 
+def _say(name: str, problem: Problem) -> str:
+    cause = "it should be 1 to 4,096 characters" if "predicate" in problem.kind else problem.cause
+    return f"{flag(name)} cannot be {problem.value!r:.60}: {cause}."
+
+
 @dataclass(frozen=True, kw_only=True)
 class DataSpec:
     """How to find or make a data set. A checkpoint stores it."""
 
-    source: str
+    source: Text
     """A set's name, or the absolute path of a folder or label table."""
     conflict: float | None = None
     """The percentage of training images that contradict a planted bias."""
-    seed: int = 0
+    seed: Annotated[int, Interval(ge=0, lt=2**63)] = 0
     """Seeds planting and splitting. It is independent of the training seed."""
-    plant: str | None = None
+    plant: Literal["colour", "square", "corruption", "background", "watermark"] | None = None
     """The bias to plant: colour, square, corruption, background or watermark."""
-    scenes: str | None = None
+    scenes: Text | None = None
     """For a planted background, a folder with a subfolder of images for each kind of scene."""
     clutter: bool = False
     """Scatter grey stroke fragments around the object, beside a planted square."""
     without_embedded_test: bool = False
     """Leave the test digits of the embedded sets out of MNIST's training images."""
-    corruptions: str = "printed"
+    corruptions: Literal["printed", "type0", "type1"] = "printed"
     """Which corruption goes with which class: printed, type0 or type1."""
-    level: int = 5
+    level: Annotated[int, Interval(ge=1, le=5)] = 5
     """The strength of the corruptions, from 1 to 5."""
-    image_size: int | None = None
+    image_size: Annotated[int, Interval(ge=8, le=MAX_IMAGE_SIZE)] | None = None
     """Resize every image to this many pixels a side."""
     pixel_range: tuple[float, float] | None = None
     """The values in the image files that become black and white."""
-    path_column: str | None = None
-    label_column: str | None = None
-    bias_column: str | tuple[str, ...] | None = None
+    path_column: Text | None = None
+    label_column: Text | None = None
+    bias_column: Text | Annotated[tuple[Text, ...], MinLen(2)] | None = None
     """One column, or several, of which the first is the split's `bias`."""
-    bias_bins: int | None = None
+    bias_bins: Annotated[int, Interval(ge=0, le=100)] | None = None
     """How many quantiles numeric bias columns are cut into; 0 keeps each number as a value."""
-    split_column: str | None = None
-    group_column: str | None = None
+    split_column: Text | None = None
+    group_column: Text | None = None
     """Rows that share a value, such as a patient, stay in one drawn split."""
-    mask_column: str | None = None
+    mask_column: Text | None = None
     """Paths of true object masks, which become `regions["intrinsic"]`."""
-    image_root: str | None = None
+    image_root: Text | None = None
     """The folder that a table's relative paths start from. By default, the table's own."""
     skip_bad: bool = False
     """Leave out unreadable images and incomplete rows, which are otherwise refused."""
     splits_of: "DataSpec | None" = None
     """How a model's training data was read. Images that it shares keep the split they had there."""
-    root: str | None = field(default=None, compare=False)
+    root: Text | None = field(default=None, compare=False)
     """Where a named set's files were found. Only a hint: it does not change the data."""
 
     def __post_init__(self) -> None:
@@ -113,31 +119,16 @@ class DataSpec:
         if isinstance(self.bias_column, list | tuple):
             columns = tuple(self.bias_column)
             object.__setattr__(self, "bias_column", columns[0] if len(columns) == 1 else columns)
-        if isinstance(self.splits_of, dict) and "splits_of" not in self.splits_of:
+        if not isinstance(self.splits_of, DataSpec | None):
             object.__setattr__(self, "splits_of", DataSpec.from_dict(self.splits_of))
-        self._check_values()
+        for name, kind in get_type_hints(DataSpec, include_extras=True).items():
+            value = getattr(self, name)
+            if value is not getattr(DataSpec, name, ...) and name != "splits_of":
+                value = tuple(value) if isinstance(value, list) else value
+                object.__setattr__(
+                    self, name, checked(kind, value, partial(_say, name), strict=True)
+                )
         self._check_effects()
-
-    def _check_values(self) -> None:
-        for name, kind in get_type_hints(type(self)).items():
-            value = getattr(self, name)
-            if name in ("bias_column", "pixel_range"):
-                object.__setattr__(self, name, checked(kind, value))
-                continue
-            wrong = not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool)
-            if wrong or (isinstance(value, str) and (not value or "\0" in value)):
-                raise DGWError(f"{flag(name)} cannot be {value!r:.60}. See --help for its values.")
-            if isinstance(value, str) and len(value) > MAX_TEXT:
-                raise DGWError(f"{flag(name)} is longer than the limit of {MAX_TEXT} characters.")
-        if self.plant is not None and self.plant not in PLANTS:
-            raise unknown("bias to plant", self.plant, PLANTS)
-        if self.corruptions not in CORRUPTION_SETS:
-            raise unknown("set of corruptions", self.corruptions, CORRUPTION_SETS)
-        limits = {"seed": (0, 2**63 - 1), "level": (1, 5), "image_size": (8, MAX_IMAGE_SIZE)}
-        for name, (low, high) in limits.items():
-            value = getattr(self, name)
-            if value is not None and not low <= value <= high:
-                raise DGWError(f"{flag(name)} must lie within the limits of {low} and {high}.")
 
     def _check_effects(self) -> None:
         """Refuse an option that the source would ignore."""

@@ -136,7 +136,7 @@ def test_a_source_that_is_no_set(describe, cli, tmp_path):
     ("arguments", "words"),
     [
         ("cmnist-mini --conflict 101", "0 to 100"),
-        ("cmnist-mini --image-size 5000", "limits of 8 and 1024"),
+        ("cmnist-mini --image-size 5000", "less than or equal to 1024"),
         ("cmnist-mini --data-seed -1", "--data-seed"),
         ("cmnist-mini --clutter", "--clutter applies to"),
         ("cmnist-mini --plant square", "--plant applies to"),
