@@ -56,6 +56,8 @@ def flag(name: str) -> str:
 
 
 def _say(name: str, problem: Problem) -> str:
+    if problem.kind == "literal_error":
+        return str(unknown(flag(name), str(problem.value), re.findall(r"'(\w+)'", problem.cause)))
     cause = "it should be 1 to 4,096 characters" if "predicate" in problem.kind else problem.cause
     return f"{flag(name)} cannot be {problem.value!r:.60}: {cause}."
 

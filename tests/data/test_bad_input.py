@@ -143,7 +143,7 @@ def test_a_source_that_is_no_set(describe, cli, tmp_path):
         ("cmnist-mini --label-column y", "label tables"),
         ("mnist-mini --plant sqare", "Did you mean 'square'"),
         ("mnist-mini --conflict 1", "--plant"),
-        ("cifar10c --level 6", "limits of 1 and 5"),
+        ("cifar10c --level 6", "less than or equal to 5"),
     ],
 )
 def test_an_impossible_setting(describe, arguments, words):
@@ -162,7 +162,7 @@ def test_an_image_past_the_limit(describe, table, tmp_path):
 def test_tables_past_the_limits(describe, table, tmp_path, monkeypatch):
     with (tmp_path / "huge.csv").open("wb") as file:
         file.truncate(limits.TABLE_BYTES + 1)
-    assert describe("huge.csv").refused("limit of 268,435,456")
+    assert describe("huge.csv").refused("limit of 256 MiB")
     (tmp_path / "long.csv").write_text("path,label\n" + "a,b\n" * (limits.IMAGES + 1))
     assert describe("long.csv").refused("limit of 2,000,000")
     many = [["images/00.png", number] for number in range(limits.CLASSES + 1)]
