@@ -55,8 +55,10 @@ def command(
     )
     written = [] if alone else audit.save_figures(options.out, options.format)
     written.append(audit.save(options.out if alone else options.out / "audit.html"))
-    shown = [
-        f"{model.origin.label}: {model.verdict.headline}.\n{model.verdict.reason}\n"
-        for model in audit.models
-    ]
+    shown = []
+    for model in audit.models:
+        for verdict in model.verdicts:
+            several = verdict.cue and len(model.verdicts) > 1 and verdict.title == verdict.headline
+            who = model.origin.label + (f", on {verdict.cue}" if several else "")
+            shown.append(f"{who}: {verdict.title}.\n{verdict.reason}\n")
     return Reply([model.to_dict() for model in audit.models], written, shown)

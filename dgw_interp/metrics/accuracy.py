@@ -54,9 +54,9 @@ def group_accuracies(
     }
 
 
-def wilson_interval(rate: Any, count: Any) -> tuple[Any, Any]:
-    """The 95% Wilson interval of a rate among `count` images. Both may be arrays."""
-    pull = 1.959964**2 / count
+def wilson_interval(rate: Any, count: Any, z: float = 1.959964) -> tuple[Any, Any]:
+    """Wilson's interval of a rate among `count` images, by default 95%. Both may be arrays."""
+    pull = z**2 / count
     centre = (rate + pull / 2) / (1 + pull)
     half = np.sqrt(pull * rate * (1 - rate) + pull**2 / 4) / (1 + pull)
     return np.clip(centre - half, 0, rate), np.clip(centre + half, rate, 1)

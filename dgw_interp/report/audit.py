@@ -4,20 +4,23 @@ import copy
 import logging
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 from dgw_interp import files
 from dgw_interp.analysis import registry, shortcut
-from dgw_interp.analysis.entry import Analysis
+from dgw_interp.analysis.entry import Analysis, resolved
 from dgw_interp.analysis.inputs import checked_seed, split_for
 from dgw_interp.analysis.result import Origin, Result
+from dgw_interp.analysis.verdict import decide
 from dgw_interp.data import Dataset, load_dataset
 from dgw_interp.errors import DGWError, unknown
-from dgw_interp.report.model import ModelAudit
+from dgw_interp.report.model import Finding, ModelAudit
 from dgw_interp.report.notices import recorded_warnings
 from dgw_interp.report.result import Audit
 from dgw_interp.report.sources import Source, commands
+from dgw_interp.subject.remembering import Memory
 from dgw_interp.subject.wrapped import Model, as_subject
 
 _log = logging.getLogger("dgw_interp")
@@ -168,7 +171,8 @@ class _Plan:
 def _audit_one(source: Source, plan: _Plan) -> ModelAudit:
     subject, split = source.subject, source.split.sample(plan.limit, plan.seed)
     _log.info("Auditing %s on %s images of %s.", subject.name, f"{len(split):,}", split.name)
-    evidence = shortcut.gather(subject, split, plan.seed)
+    memory = Memory(subject)
+    evidence = shortcut.gather(subject, split, plan.seed, source.dataset, memory)
     results, left_out = {}, {}
     for name, entry in plan.entries.items():
         objection = entry.applies(subject, split)
@@ -181,13 +185,18 @@ def _audit_one(source: Source, plan: _Plan) -> ModelAudit:
             left_out[name] = objection
         elif not entry.compares:
             try:
-                results[name] = plan.run(entry, source)
+                with memory.in_use() if entry.reads_outputs else nullcontext():
+                    results[name] = plan.run(entry, source)
             except DGWError as error:
                 left_out[name] = str(error)
     return ModelAudit(
         origin=Origin.of(subject, split),
-        verdict=shortcut.decide(evidence),
-        evidence=evidence,
+        findings=[Finding(decide(each), each) for each in evidence],
+        found_otherwise=[
+            resolved(judge)(result)
+            for name, result in results.items()
+            if (judge := plan.entries[name].verdict)
+        ],
         results=results,
         left_out=left_out,
         source=source,

@@ -13,7 +13,7 @@ from markupsafe import Markup
 from PIL import Image
 
 from dgw_interp._version import __version__
-from dgw_interp.analysis import registry, shortcut
+from dgw_interp.analysis import registry, verdict
 from dgw_interp.analysis.masks import MAP_NAMES
 from dgw_interp.analysis.result import Result
 from dgw_interp.report.model import ModelAudit
@@ -78,7 +78,7 @@ def page(models: Sequence[ModelAudit], compared: Mapping[str, Result], **parts: 
         "count": lambda count: f"{count:,}",
     }
     entries = registry.analyses()
-    environment.globals |= parts | {"models": models, "entries": entries, "rule": shortcut}
+    environment.globals |= parts | {"models": models, "entries": entries, "rule": verdict}
     environment.globals |= {"map_names": MAP_NAMES}
     sections = {
         name: [compared[name]]

@@ -13,9 +13,8 @@ from dgw_interp.errors import DGWError, warn
 from dgw_interp.subject.base import Subject
 from dgw_interp.subject.classes import positions
 from dgw_interp.subject.pairing import paired_as_in_training
+from dgw_interp.subject.seen import EMBEDDED, drawn_blindly
 from dgw_interp.subject.user import Wrapped
-
-_EMBEDDED = ("cmnist-mini", "decoy-mini", "mnist-mini")
 
 
 def fit(
@@ -180,6 +179,11 @@ def _other_classes(subject: Subject, split: Split) -> DGWError:
 
 def _warn_of_other_data(subject: Subject, split: Split, dataset: Dataset | None) -> None:
     if subject.record is None:
+        # A validation split only fits a temperature, so one warning about the test split will do.
+        if (why := drawn_blindly(subject, split)) and not (
+            dataset is None and split.part != "test"
+        ):
+            warn(f"{why} Give it unseen images, or --split all if it has seen none of these.")
         return
     trained = subject.record.data
     name = dataset.name if dataset else split.name.rpartition(" ")[0]
@@ -193,7 +197,7 @@ def _warn_of_other_data(subject: Subject, split: Split, dataset: Dataset | None)
             f"{subject.name} was trained on {trained.name}; the data given ({name}) has another "
             "fingerprint, so its results need not match those in the checkpoint."
         )
-    if trained.base == "mnist" and name.startswith(_EMBEDDED):
+    if trained.base == "mnist" and name.startswith(EMBEDDED):
         if not trained.without_embedded_test:
             warn(
                 f"The embedded digits belong to MNIST's training set, on which {subject.name} was "

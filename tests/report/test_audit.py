@@ -12,10 +12,12 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+import torch
 from map_subjects import Gated, digits
 from torch import nn
 
 from dgw_interp.analysis import swapping
+from dgw_interp.analysis.calibration import calibration
 from dgw_interp.analysis.result import Result
 from dgw_interp.data import dataset
 from dgw_interp.errors import DGWError
@@ -174,3 +176,14 @@ def test_data_under_a_name_that_no_model_has_is_refused():
     model = Path(__file__).parents[1] / "checkpoint/fixtures/format-1/vanilla.safetensors"
     with pytest.raises(DGWError, match="Did you mean 'vanilla'"):
         audit(model, {"vanila": None}, analyses=())
+
+
+def test_each_image_goes_through_the_model_twice_and_gives_the_same_numbers():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(3 * 28 * 28, 8), nn.Tanh(), nn.Linear(8, 10))
+    split, passed = replace(digits().test.sample(200), repaint=None), []
+    model.register_forward_pre_hook(lambda _, inputs: passed.append(len(inputs[0])))
+    (made,) = audit(model, split, analyses=("eval", "calibration", "embed", "cka")).models
+    assert 400 <= sum(passed) <= 420
+    assert list(made.results) == ["eval", "embed", "calibration"]
+    assert made.results["calibration"].nll == pytest.approx(calibration(model, split).nll)

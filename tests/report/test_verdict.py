@@ -2,15 +2,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+import torch
 from map_subjects import Latent, digits
 from pytest import approx
-from scipy.stats import binomtest
 
-from dgw_interp.analysis.shortcut import Evidence, decide, gather
+import dgw_interp as dgw
+from dgw_interp.analysis.shortcut import decide, gather
 from dgw_interp.metrics import reliance
-from dgw_interp.metrics.reliance import Estimate
+
+pytestmark = pytest.mark.filterwarnings("ignore::dgw_interp.DGWWarning")
 
 
 class Reader(Latent):
@@ -25,97 +25,167 @@ class Reader(Latent):
 
 
 def test_a_model_that_reads_only_the_bias_is_flagged():
-    found = gather(Reader("bias"), digits().test)
+    (found,) = gather(Reader("bias"), digits().test)
     assert [e.value for e in (found.gap, found.flip_rate, found.pull)] == approx([1, 1, 1])
     assert decide(found).headline == "Relies heavily on the shortcut"
 
 
 def test_a_model_that_stores_the_bias_but_ignores_it_is_cleared():
-    found = gather(Reader("intrinsic"), digits().test.sample(600))
+    (found,) = gather(Reader("intrinsic"), digits().test.sample(600))
     assert (found.flip_rate.value, found.pull.value) == (0, 0)
     assert found.probes["bias"].value == 1
     assert found.probes["intrinsic"].value < 0.15
     assert decide(found).outcome == "clear"
 
 
-@pytest.mark.parametrize("order", [np.roll(range(10), 1), [0] * 10])
-def test_a_model_with_another_colour_code_or_one_answer_is_not_cleared(order):
-    assert (
-        decide(gather(Reader("bias", order), digits().test.sample(400))).outcome == "inconclusive"
-    )
+@pytest.mark.parametrize(
+    ("order", "outcome"), [(np.roll(range(10), 1), "shortcut"), ([0] * 10, "inconclusive")]
+)
+def test_a_model_with_another_colour_code_or_one_answer_is_not_cleared(order, outcome):
+    (found,) = gather(Reader("bias", order), digits().test.sample(400))
+    assert decide(found).outcome == outcome
 
 
 def test_without_bias_labels_it_says_what_it_cannot_conclude():
-    verdict = decide(gather(Reader("bias"), replace(digits().test.sample(50), bias=None)))
+    verdict = decide(*gather(Reader("bias"), replace(digits().test.sample(50), bias=None)))
     assert verdict.outcome == "inconclusive"
     assert "neither flag nor clear" in verdict.reason
 
 
-def between(low, high):
-    return Estimate((low + high) / 2, low, high, 100)
+class Rule(torch.nn.Module):
+    """Reads the class, the bias value and a random byte from an image's first pixel."""
+
+    def __init__(self, rule, classes=2):
+        super().__init__()
+        self.rule, self.classes = rule, classes
+
+    def forward(self, images):
+        return 5 * torch.eye(self.classes)[self.rule(*(images[:, :, 0, 0] * 255).round().long().T)]
+
+
+def honest(label, value, luck):
+    return label
+
+
+def images_of(sizes, *, repaints=False):
+    """So many images for each class (rows) and value."""
+    sizes = np.array(sizes)
+    labels, bias = np.divmod(np.repeat(np.arange(sizes.size), sizes.ravel()), sizes.shape[1])
+    images = np.random.default_rng(0).integers(0, 256, (len(labels), 3, 2, 2), dtype=np.uint8)
+    images[:, 0, 0, 0], images[:, 1, 0, 0] = labels, bias
+
+    def repaint(index, values):
+        painted = images[index]
+        painted[:, 1, 0, 0] = values
+        return painted
+
+    return dgw.Split(
+        images=images,
+        labels=labels,
+        bias=bias,
+        class_names=tuple(f"c{at}" for at in range(len(sizes))),
+        bias_names=tuple(f"v{at}" for at in range(sizes.shape[1])),
+        aligned_bias=tuple(at % sizes.shape[1] for at in range(len(sizes))),
+        repaint=repaint if repaints else None,
+    )
+
+
+def judged(rule, split):
+    return dgw.audit(Rule(rule, len(split.class_names)), split, analyses=()).models[0]
+
+
+def test_a_small_group_that_fails_is_a_shortcut_and_one_that_passes_asks_for_images():
+    split = images_of([[900, 900, 40]] * 2)
+    found = judged(lambda label, value, _: torch.where(value == 2, 1, label), split).verdict
+    assert found.outcome == "shortcut"
+    assert "“c0” with “v2”, has 0%" in found.cost
+    found = judged(honest, split).verdict
+    assert found.outcome == "inconclusive"
+    assert "“c0” with “v2”, has 40" in found.remedy
+    assert judged(honest, images_of([[300] * 3] * 2)).verdict.outcome == "clear"
 
 
 @pytest.mark.parametrize(
-    ("found", "outcome"),
+    ("sizes", "named"),
     [
-        ({"gap": between(0.05, 0.2)}, "shortcut"),
-        ({"gap": between(0.04, 0.2)}, "inconclusive"),
-        ({"gap": between(-0.02, 0.04)}, "clear"),
-        ({"gap": between(-0.4, -0.2)}, "inconclusive"),
-        ({"gap": between(0, 0.04), "class_gap": between(0.2, 0.4)}, "inconclusive"),
-        ({"gap": between(-0.1, 0.1), "pull": between(0, 0.02)}, "clear"),
-        ({"gap": between(0.1, 0.2), "pull": between(0, 0.02)}, "inconclusive"),
-        ({"gap": between(0.1, 0.2), "pull": between(0.03, 0.08)}, "shortcut"),
-        ({"pull": between(0, 0.02), "flip_rate": between(0.3, 0.4)}, "inconclusive"),
-        ({}, "inconclusive"),
+        ([[400, 400, 0, 0], [0, 0, 400, 400]], "values in only one class (“v0”, “v1”, “v2”, “v3”)"),
+        ([[400, 0], [0, 400]], "classes with only one value (“c0”, “c1”)"),
+        ([[400, 400, 0], [400, 400, 0]], "values without images (“v2”)"),
+        ([[400, 400], [400, 400], [0, 0]], "classes without images (“c2”)"),
+        ([[400, 400, 0], [400] * 3, [400] * 3], "empty groups (“c0” with “v2”)"),
     ],
 )
-def test_the_rule(found, outcome):
-    evidence = Evidence(accuracy=between(0.8, 0.9), skill=0.7, bias_labels=True, **found)
-    assert decide(evidence).outcome == outcome
+def test_what_could_not_be_tested_is_named_and_not_cleared(sizes, named):
+    found = judged(honest, images_of(sizes)).verdict
+    assert found.outcome == "inconclusive"
+    assert named in found.reason
 
 
-def table(*cells):
-    """Images from rows of class, conflicting, size and accuracy."""
-    rows = [(i < n * share, label, against) for label, against, n, share in cells for i in range(n)]
-    return map(np.array, zip(*rows, strict=True))
+@pytest.mark.parametrize("repaints", [False, True])
+@pytest.mark.parametrize("sizes", [[[1000, 1000]] * 2, [[3000, 400], [300, 300]]])
+def test_a_condition_that_is_harder_for_all_is_reported_as_that(sizes, repaints):
+    def rule(label, night, luck):
+        return torch.where(luck < 70 * night, 1 - label, label)
+
+    found = judged(rule, images_of(sizes, repaints=repaints)).verdict
+    assert found.outcome == "inconclusive"
+    assert found.headline == "Less accurate with “v1”, across classes"
 
 
-def test_a_hard_class_that_often_conflicts_makes_no_gap():
-    cells = (0, False, 900, 1), (0, True, 100, 1), (1, False, 100, 0.5), (1, True, 900, 0.5)
-    assert reliance.gap_within_classes(*table(*cells)).value == approx(0)
+@pytest.mark.parametrize(
+    ("rule", "outcome"),
+    [
+        (honest, "clear"),
+        # One value of twenty rules, towards its own class or another.
+        (lambda label, value, _: torch.where(value == 0, 0, label), "shortcut"),
+        (lambda y, value, luck: torch.where((value == 0) & (luck < 50), 7, y), "shortcut"),
+        # One class of twenty needs its value.
+        (lambda y, v, luck: torch.where((y == 3) & (v != 3) & (luck < 60), luck % 20, y), None),
+    ],
+)
+def test_repainting_tests_each_value_and_each_class(rule, outcome):
+    found = judged(rule, images_of(100 * np.eye(20, dtype=int), repaints=True))
+    assert abs(found.evidence.pull.value) < 0.1
+    assert found.verdict.outcome == (outcome or "inconclusive")
 
 
-def test_a_small_class_counts_as_much_as_a_large_one():
-    cells = (0, False, 4000, 1), (0, True, 4000, 1), (1, False, 400, 1), (1, True, 100, 0.5)
-    assert reliance.gap_within_classes(*table(*cells)).value == approx(0.25)
-    gap, label = reliance.clearest_class_gap(*table(*cells))
-    assert (gap.value, label) == (0.5, 1)
+def test_images_that_a_model_may_have_seen_never_clear_it():
+    split = images_of([[400] * 2] * 2, repaints=True)
+    assert judged(honest, replace(split, part="test")).verdict.outcome == "clear"
+    for seen in ({"part": "train"}, {"part": "all"}, {"part": "test", "drawn": True}):
+        found = judged(honest, replace(split, **seen)).verdict
+        assert found.outcome == "inconclusive"
+        assert "may have seen" in found.headline
+    biased = judged(lambda _, value, luck: value, replace(split, part="train"))
+    assert biased.verdict.outcome == "shortcut"
 
 
-def test_intervals_cover_the_truth():
-    rng, covered = np.random.default_rng(0), []
-    labels, bias = np.divmod(np.arange(320) % 16, 4)
-    for _ in range(200):
-        right = rng.random(320) < np.where(labels == bias, 0.95, 0.75)
-        before = rng.random(320) < 0.1
-        after = np.where(before, rng.random(320) < 0.8, rng.random(320) < 0.1)
-        estimates = {
-            0.2: reliance.gap_within_classes(right, labels, labels != bias),
-            0.07: reliance.paired_difference(after, before),
-            0.75: reliance.worst_group(np.where(right, labels, 9), labels, bias)[0],
-        }
-        covered.append([found.low <= truth <= found.high for truth, found in estimates.items()])
-    gap, paired, worst = np.mean(covered, axis=0)
-    assert (gap, paired) == approx((0.95, 0.95), abs=0.04)
-    assert worst >= 0.95
+def test_a_test_split_that_was_drawn_warns_a_user_s_model():
+    split = images_of([[40] * 2] * 2)
+    with pytest.warns(dgw.DGWWarning, match="may have been trained on"):
+        dgw.evaluate(Rule(honest), dgw.make_dataset(split))
 
 
-@given(st.integers(0, 20), st.integers(0, 20))
-def test_one_group_has_the_exact_binomial_interval(right, wrong):
-    zeros = np.zeros(right + wrong + 1, int)
-    found = reliance.worst_group(np.arange(len(zeros)) >= right, zeros, zeros)[0]
-    assert (found.low, found.high) == approx(tuple(binomtest(right, len(zeros)).proportion_ci()))
+def test_a_few_patients_do_not_count_as_many_images():
+    split = images_of([[200] * 2] * 2)
+    few = replace(split, group_ids=np.arange(800) // 200)
+    for rule, outcome in ((honest, "clear"), (lambda _, value, luck: value, "shortcut")):
+        assert judged(rule, split).verdict.outcome == outcome
+        assert judged(rule, few).verdict.outcome == "inconclusive"
+
+
+def test_each_attribute_is_reported_and_one_shortcut_is_enough():
+    site = replace(images_of([[400] * 2] * 2), attribute="site")
+    sex = replace(site.attributes["site"], values=np.arange(1600) % 2, names=("f", "m"))
+    found = judged(
+        lambda y, value, luck: torch.where(luck < 128, value, y),
+        replace(site, other_attributes={"sex": sex}).by("sex"),
+    )
+    assert found.verdict.title == "Leans on “site”"
+    result = found.to_dict()
+    assert list(result["attributes"]) == ["sex", "site"]
+    assert result["attributes"]["sex"]["verdict"] != "shortcut"
+    assert (result["verdict"], result["evidence"]["attribute"]) == ("shortcut", "site")
 
 
 def test_a_probe_cannot_score_by_memorising_or_beat_the_class_that_gives_the_bias_away():

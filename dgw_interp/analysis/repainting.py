@@ -1,0 +1,162 @@
+"""What happens to predictions when a planted bias is changed and nothing else is."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dgw_interp.analysis import examples
+from dgw_interp.data.split import Split
+from dgw_interp.metrics.intervals import TAIL, Estimate, net_shift, rate
+from dgw_interp.metrics.reliance import paired_difference
+from dgw_interp.subject.base import Subject
+
+_PER_VALUE = 1000
+"""Images that are shown with each value; a fifth of that once the overall pull is plain."""
+_PER_CLASS = 200
+"""Images of each class that are shown with the class's own value."""
+_BLOCK_BYTES = 2**26
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Repainted:
+    """A few images under several bias values, and the prediction for each."""
+
+    images: np.ndarray
+    """By image and bias value."""
+    labels: np.ndarray
+    predictions: np.ndarray
+
+
+@dataclass(frozen=True)
+class Pull:
+    """The rise in the share of predictions that name some classes, when images get one value."""
+
+    value: int
+    towards: tuple[int, ...]
+    estimate: Estimate
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Repainting:
+    """The intervals of all values' pulls hold together, and so do those of all classes' gains."""
+
+    flip_rate: Estimate
+    pull: Estimate
+    """The rise in predictions of a class that goes with the new value, over all values."""
+    value_pulls: tuple[Pull, ...]
+    """Each value's pull towards the classes that go with it."""
+    clearest: Pull
+    widest: Pull
+    """These two are among the pulls of each value towards those classes, and towards any one."""
+    gain: Estimate
+    """Accuracy with the class's own value, less that of the same images with another."""
+    class_gains: dict[int, Estimate]
+    shown: Repainted
+
+
+class _Predictions:
+    """Predictions by image and value, each made once."""
+
+    def __init__(self, subject: Subject, split: Split, before: np.ndarray) -> None:
+        assert split.repaint is not None and split.bias is not None
+        self.subject, self.repaint, self.values = subject, split.repaint, len(split.bias_names)
+        self.block = max(1, _BLOCK_BYTES // split.images[0].size)
+        self.known = dict(zip(self._keys(np.arange(len(split)), split.bias), before, strict=True))
+
+    def _keys(self, index: np.ndarray, bias: np.ndarray) -> list[int]:
+        return (index * self.values + bias).tolist()
+
+    def of(self, images: np.ndarray) -> np.ndarray:
+        return self.subject.collect(self.subject.logits, images).argmax(axis=1)
+
+    def __call__(self, index: np.ndarray, bias: np.ndarray) -> np.ndarray:
+        keys = self._keys(index, bias)
+        new = [key for key in keys if key not in self.known]
+        for start in range(0, len(new), self.block):
+            block = new[start : start + self.block]
+            images = self.repaint(*np.divmod(np.array(block), self.values))
+            self.known.update(zip(block, self.of(images), strict=True))
+        return np.array([self.known[key] for key in keys])
+
+
+def _turns(labels: np.ndarray) -> np.ndarray:
+    """For each label, how many equal ones come before it."""
+    order, turns = np.argsort(labels, kind="stable"), np.empty_like(labels)
+    turns[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return turns
+
+
+def repaint(
+    subject: Subject, split: Split, before: np.ndarray, seed: int, plain: float
+) -> Repainting | None:
+    """Repaint the images, whose predictions are `before`. A pull from `plain` up needs no care."""
+    bias, labels, values = split.bias, split.labels, len(split.bias_names)
+    if split.repaint is None or bias is None or values < 2:
+        return None
+    rng, predict = np.random.default_rng(seed), _Predictions(subject, split, before)
+    new = (bias + rng.integers(1, values, len(split))) % values
+    after, partner = predict(np.arange(len(split)), new), np.asarray(split.aligned_bias)
+    pull = paired_difference(partner[after] == new, partner[before] == new)
+
+    def both(index: np.ndarray, value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The predictions with `value`, and with some other."""
+        return predict(index, value), np.where(bias[index] == value, after[index], before[index])
+
+    present, row = np.unique(labels, return_inverse=True)
+    rows = np.arange(len(split))
+    if split.group_ids is not None:  # A patient's images are not independent.
+        rows = np.unique(np.stack([labels, split.group_ids]), axis=1, return_index=True)[1]
+    rows = rng.permutation(rows)
+    turn, thrift = _turns(labels[rows]), 5 if pull.low >= plain else 1
+
+    # Every class weighs the same, so that a value that is only harder pulls nowhere.
+    index, classes = rows[turn < _PER_VALUE / thrift / len(present)], len(partner)
+    sizes, tail = np.bincount(row[index]), TAIL / (values * (classes + 1))
+    own, extremes = [], []
+    for value in range(values):
+        now, then = both(index, np.full_like(index, value))
+        gained, lost = np.zeros((2, len(present), classes + 1))
+        for counts, here, there in ((gained, now, then), (lost, then, now)):
+            np.add.at(counts, (row[index], here), here != there)
+            moved = (partner[here] == value) & (partner[there] != value)
+            counts[:, -1] = np.bincount(row[index], moved)
+        shift, below, above = net_shift(gained, lost, sizes, tail)
+        mates = tuple(np.flatnonzero(partner == value).tolist())
+        picks = classes, *np.argmax([shift - below, shift + above, below - shift], axis=1)
+        found = [
+            Pull(
+                value,
+                mates if at == classes else (int(at),),
+                Estimate.of_difference(shift[at], below[at], above[at], len(index)),
+            )
+            for at in picks
+        ]
+        own += found[:1] if mates else []
+        extremes += [each for each in found if each.towards]
+
+    index = rows[turn < _PER_CLASS / thrift]
+    now, then = (each == labels[index] for each in both(index, partner[labels[index]]))
+    gained, lost = (np.bincount(row[index], each)[:, None] for each in (now & ~then, then & ~now))
+    sizes = np.bincount(row[index])
+
+    def gain(part: slice, tail: float) -> Estimate:
+        ends = (each[0] for each in net_shift(gained[part], lost[part], sizes[part], tail))
+        return Estimate.of_difference(*ends, images=sizes[part].sum())
+
+    shown, columns = examples.one_of_each(split, 3, seed), np.arange(min(values, 10))
+    images = np.stack([split.repaint(np.full_like(columns, at), columns) for at in shown])
+    return Repainting(
+        flip_rate=rate(after != before),
+        pull=pull,
+        value_pulls=tuple(own),
+        clearest=max(extremes, key=lambda each: each.estimate.low),
+        widest=max(extremes, key=lambda each: max(each.estimate.high, -each.estimate.low)),
+        gain=gain(slice(None), TAIL),
+        class_gains={
+            int(label): gain(slice(at, at + 1), TAIL / len(present))
+            for at, label in enumerate(present)
+        },
+        shown=Repainted(
+            images=images, labels=labels[shown], predictions=np.stack(list(map(predict.of, images)))
+        ),
+    )

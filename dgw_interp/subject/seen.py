@@ -1,0 +1,35 @@
+"""Whether a model may have been trained on the images that it is scored on."""
+
+from dgw_interp.data import Dataset, Split
+from dgw_interp.subject.base import Subject
+
+EMBEDDED = ("cmnist-mini", "decoy-mini", "mnist-mini")
+
+
+def drawn_blindly(subject: Subject, split: Split) -> str | None:
+    """Why a split that we drew ourselves may hold the training images of a user's model."""
+    if subject.record is not None or not split.drawn or split.part in ("train", "all"):
+        return None
+    return (
+        f"{split.name} was drawn at random from images that are not marked as held out, so "
+        f"{subject.name} may have been trained on them, and its scores would then be optimistic."
+    )
+
+
+def why_seen(subject: Subject, split: Split, dataset: Dataset | None = None) -> str | None:
+    """A sentence on why it may have been, or None. `dataset` is the one that holds `split`."""
+    record = subject.record
+    trained = record.data if record else None
+    own = bool(trained and dataset and dataset.recipe.source == trained.source)
+    # `all` of a set with no splits of its own is how a user says that the images are new.
+    marked = dataset is None or not dataset.test.drawn
+    if split.part == "train" or (split.part == "all" and (own or marked)):
+        return f"{split.name} holds training images, which a model can get right by heart."
+    if trained is None:
+        return drawn_blindly(subject, split)
+    if own and dataset and split.drawn and dataset.recipe.seed != trained.seed:
+        return f"{split.name} was drawn with another --data-seed than in training."
+    embedded = trained.base == "mnist" and split.name.startswith(EMBEDDED)
+    if embedded and not (trained.without_embedded_test and split.part == "test"):
+        return f"The embedded digits are among those that {subject.name} was trained on."
+    return None
