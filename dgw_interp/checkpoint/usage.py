@@ -20,6 +20,8 @@ class Usage:
     """Those whose bias labels were read. None for a plug-in that does not say."""
     selection_split: Literal["validation", "test"] | None
     selection_bias_labels: bool
+    balanced_validation: bool = False
+    """Whether the validation split was a planted set's balanced one."""
 
     @property
     def words(self) -> str:
@@ -29,7 +31,8 @@ class Usage:
         if fitted and "validation" in fitted:
             training += f" ({' and '.join(fitted)} split)"
         parts = [training, "selection" if self.selection_bias_labels else ""]
-        return (" and " if fitted else "; ").join(filter(None, parts)) or "none"
+        said = (" and " if fitted else "; ").join(filter(None, parts)) or "none"
+        return said + ", balanced validation" * self.balanced_validation
 
     @property
     def sentence(self) -> str:
@@ -41,12 +44,23 @@ class Usage:
             training = "not declared by the plug-in"
         split = self.selection_split if self.selection_bias_labels else None
         said = f"in training, {training}; in selection, {splits[split] if split else 'none'}."
+        if self.balanced_validation:
+            said += " The validation split was the balanced one."
         if "validation" in self.training_splits:
             said += " Weights were fitted to validation images, so their scores are not held out."
         return said
 
 
-def usage_of(config: Config, rule: str, *, labelled: bool = True) -> Usage:
+def asks_for_validation_labels(config: Config) -> bool:
+    """Whether a run is built on validation bias labels, where the default rule only makes do with
+    what there is. It then gets the balanced validation split of data that has one.
+    """
+    rule = rule_named(config.selection)
+    named = config.selection != "validation" and rule.bias_labels and rule.split == "validation"
+    return named or "validation" in type_of(config).bias_label_splits
+
+
+def usage_of(config: Config, rule: str, *, labelled: bool = True, balanced: bool = False) -> Usage:
     """What a run of `config` uses under a selection rule, on data with or without bias labels."""
     kind, chosen = type_of(config), rule_named(rule)
     # Any method can read `batch.bias`, so a plug-in's silence promises nothing.
@@ -56,4 +70,5 @@ def usage_of(config: Config, rule: str, *, labelled: bool = True) -> Usage:
         training_bias_labels=kind.bias_label_splits or (() if declared or not labelled else None),
         selection_split=chosen.split,
         selection_bias_labels=chosen.bias_labels,
+        balanced_validation=balanced,
     )

@@ -15,10 +15,11 @@ from torch import Tensor
 
 from dgw_interp.checkpoint.record import FORMAT_VERSION, Record
 from dgw_interp.checkpoint.store import refuse_to_overwrite, snapshot, state_path
-from dgw_interp.checkpoint.usage import usage_of
+from dgw_interp.checkpoint.usage import asks_for_validation_labels, usage_of
 from dgw_interp.config.base import Config
 from dgw_interp.config.selection import PAIRED, rule_named
 from dgw_interp.data import Dataset
+from dgw_interp.data.labelling import most_common_bias
 from dgw_interp.data.split import Split
 from dgw_interp.devices import pick_device
 from dgw_interp.errors import RUN_NOTES, DGWError, warn
@@ -67,13 +68,17 @@ class _Run:
             trainer.load_state(progress.state, saved.trained_steps)
             if _GROUPS in progress.state:
                 self.groups = progress.state[_GROUPS].numpy()
+        if saved.rule == PAIRED and not saved.aligned_bias:
+            saved = replace(saved, aligned_bias=most_common_bias(data.train))
         stages = tuple(span.length for span in trainer.spans)
         self.record = replace(
             saved, stages=stages, backbone=backbone, format_version=FORMAT_VERSION
         )
         final = trainer.spans[-1].stage
         if final.fit and final.steps == 1:  # A single fit leaves nothing to choose from.
-            usage = usage_of(config, "last", labelled=data.train.bias is not None)
+            usage = replace(saved.usage, selection_split=None, selection_bias_labels=False)
+            if "validation" not in usage.training_splits:
+                usage = replace(usage, balanced_validation=False)
             self.record = replace(self.record, selection="last", rule="last", usage=usage)
         elif saved.selection != config.selection:
             logging.getLogger(RUN_NOTES).info(
@@ -155,7 +160,9 @@ class _Run:
         self.record, self.saved_at = progress.record, time.monotonic()
 
 
-def _new_record(config: Config, data: Dataset, splits: Mapping[str, Split]) -> Record:
+def _new_record(
+    config: Config, data: Dataset, splits: Mapping[str, Split], *, balanced: bool
+) -> Record:
     """The record of a run that has not begun. It refuses data that cannot serve the run."""
     train, conflicting = data.train, splits["test"].conflicting
     require_bias_labels(type_of(config), config, {"train": train, "validation": data.validation})
@@ -177,7 +184,7 @@ def _new_record(config: Config, data: Dataset, splits: Mapping[str, Split]) -> R
         trained_steps=0,
         selection=chosen,
         rule=rule,
-        usage=usage_of(config, rule, labelled=train.bias is not None),
+        usage=usage_of(config, rule, labelled=train.bias is not None, balanced=balanced),
         headline=headline,
     )
 
@@ -198,8 +205,11 @@ def train(
     SIGTERM take effect once the current step has been saved.
     """
     out, device = Path(out).expanduser(), pick_device(device)
+    data.check_trainable()
+    balanced = data.balanced_validation if asks_for_validation_labels(config) else None
+    data = replace(data, validation=balanced) if balanced else data
     splits = selection.scored_splits(config, data)
-    record = _new_record(config, data, splits)
+    record = _new_record(config, data, splits, balanced=bool(balanced))
     if resume and force:
         raise DGWError("--resume continues a run and --force replaces it. Give only one.")
     with training_numerics(device), saving.sole_writer(out):

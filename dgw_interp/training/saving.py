@@ -177,7 +177,7 @@ def _continued(saved: Record, wanted: Record, out: Path) -> Record:
         data=wanted.data,
         class_names=wanted.class_names,
         bias_names=wanted.bias_names,
-        aligned_bias=(paired and saved.aligned_bias) or wanted.aligned_bias,
+        aligned_bias=saved.aligned_bias if paired else wanted.aligned_bias,
         attributes=wanted.attributes,
         headline=wanted.headline,
     )

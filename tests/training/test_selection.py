@@ -123,6 +123,18 @@ def test_groups_inferred_by_a_plain_model_follow_the_shortcut(tmp_path):
         assert scores["inferred_group_mean_accuracy"] == scores["group_mean_accuracy"]
 
 
+@pytest.mark.parametrize(
+    ("rule", "balanced"), [("validation", False), ("worst-class", False), ("group-mean", True)]
+)
+def test_the_balanced_split_serves_only_a_rule_named_for_its_labels(tmp_path, rule, balanced):
+    data = scripted(DISAGREEING)
+    data = replace(data, balance=lambda: scripted(SITES).validation)
+    assert run(data, tmp_path / "m", rule).smallest_group == (
+        2 if balanced else 20 if rule == "worst-class" else 10
+    )
+    assert ("balanced" in read_record(tmp_path / "m").usage.words) == balanced
+
+
 def test_missing_bias_labels_are_refused_before_anything_is_written(tmp_path):
     data = scripted(SITES, labelled=False)
     with pytest.raises(dgw.DGWError, match=r"worst-group needs bias labels.*worst-class"):
