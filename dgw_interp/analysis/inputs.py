@@ -10,7 +10,7 @@ from dgw_interp.data import Dataset, Split, as_split
 from dgw_interp.errors import DGWError, warn
 from dgw_interp.subject.base import Subject
 from dgw_interp.subject.classes import positions
-from dgw_interp.subject.compatibility import fit, renumbered
+from dgw_interp.subject.compatibility import fit
 
 
 def split_for(
@@ -65,9 +65,9 @@ def _numbered_as_logits(subject: Subject, split: Split) -> Split:
                 "...), and these labels are read as their names. If they are positions, as "
                 "ImageFolder's are, pass as_split(data, class_names=model.class_names)."
             )
-        return renumbered(split, names, places)
+        return split.with_classes(names, places)
     numbers = [int(name) for name in split.class_names]
-    return renumbered(split, names, numbers) if max(numbers) < len(names) else split
+    return split.with_classes(names, numbers) if max(numbers) < len(names) else split
 
 
 def checked_seed(seed: int) -> int:

@@ -87,10 +87,7 @@ def open_cases(options: AnalysisOptions, *, same_data: bool = False) -> list[Cas
         recipe = options.data.recipe(recipes[0] if same_data else own or recipes[0]).resolved()
         if recipe not in loaded:
             dataset = load_dataset(recipe)
-            loaded[recipe] = (
-                dataset,
-                dataset.split(options.split).sample(options.limit, options.seed),
-            )
+            loaded[recipe] = dataset, dataset.split(options.split, options.limit, options.seed)
         dataset, split = loaded[recipe]
         _warn_about_training(subject, dataset, options.split)
         cases.append(Case(subject, dataset, fit(subject, split, dataset)))

@@ -142,18 +142,22 @@ class Split:
         )
 
     def with_classes(self, names: Sequence[str], positions: Sequence[int] | np.ndarray) -> Self:
-        """The same images among the classes `names`, where class `c` is now `positions[c]`."""
+        """The same images among the classes `names`, where class `c` is now `positions[c]`.
+
+        A class with no images is dropped if its position is -1.
+        """
         new = np.asarray(positions, dtype=np.int64)
+        kept = new >= 0
 
         def moved(aligned: tuple[int, ...]) -> tuple[int, ...]:
             if not aligned:
                 return ()
             values = np.zeros(len(names), np.int64)
-            values[new] = aligned
+            values[new[kept]] = np.array(aligned)[kept]
             if not isinstance(aligned, Aligned):
                 return tuple(values.tolist())
             table = np.zeros((len(names), aligned.table.shape[1]), bool)
-            table[new] = aligned.table
+            table[new[kept]] = aligned.table[kept]
             return Aligned.of(values.tolist(), table)
 
         others = self.other_attributes.items()

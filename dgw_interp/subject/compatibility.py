@@ -2,7 +2,6 @@
 
 import difflib
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -129,36 +128,19 @@ def _warn_of_order(subject: Subject, split: Split, predictions: np.ndarray) -> N
         )
 
 
-def renumbered(split: Split, names: tuple[str, ...], places: Sequence[int]) -> Split:
-    """`split` among the classes `names`, where its class k is the one at `places[k]`."""
-
-    def moved(aligned: Sequence[int]) -> tuple[int, ...]:
-        by_place = dict(zip(places, aligned, strict=False))
-        return tuple(by_place.get(place, 0) for place in range(len(names))) if aligned else ()
-
-    others = split.other_attributes.items()
-    return replace(
-        split,
-        labels=np.array(places, dtype=np.int64)[split.labels],
-        class_names=names,
-        aligned_bias=moved(split.aligned_bias),
-        other_attributes={key: replace(one, aligned=moved(one.aligned)) for key, one in others},
-    )
-
-
 def _with_classes_of(subject: Subject, split: Split) -> Split:
     if subject.class_names is None or split.class_names in (subject.class_names, UNLABELLED):
         return split
     known, given = tuple(subject.class_names), split.class_names
     found = positions(given, known)
     if all(found[label] is not None for label in np.unique(split.labels)):
-        return renumbered(split, known, [-1 if place is None else place for place in found])
+        return split.with_classes(known, [-1 if place is None else place for place in found])
     if set(given) == set(map(str, range(len(known)))) and not set(given) & set(known):
         warn(
             f"The classes of {split.name} are only numbered. They are taken to be those of "
             f"{subject.name}, in order: {_listed(known)}."
         )
-        return renumbered(split, known, [int(name) for name in given])
+        return split.with_classes(known, [int(name) for name in given])
     if subject.names_found:
         return split  # Its features still serve. `check_logits` decides about its logits.
     raise _other_classes(subject, split)
