@@ -60,10 +60,16 @@ class Explanation:
     """Integrated Gradients: the mean absolute gap, as a share of the logit's mean absolute rise."""
     layers: Mapping[str, str] = field(default_factory=dict)
     """Grad-CAM: the layer of each branch."""
+    elementwise: Sequence[str] = ()
+    """Grad-CAM: the branches in which each token is weighted by its own gradient."""
 
     def to_dict(self) -> dict[str, Any]:
         """Its details and checks."""
-        details = {"completeness_gap": self.completeness_gap, "layers": self.layers}
+        details = {
+            "completeness_gap": self.completeness_gap,
+            "layers": self.layers,
+            "elementwise": self.elementwise,
+        }
         return {key: value for key, value in details.items() if value} | self.checks.to_dict()
 
 
@@ -132,6 +138,8 @@ class Attribution(Result):
             if method.layers:
                 listed = ", ".join(f"{layer} ({branch})" for branch, layer in method.layers.items())
                 said.append(f"Grad-CAM layer: {listed}.")
+            if method.elementwise:
+                said.append("It is element-wise: each token is weighted by its own gradient.")
         return said + [f"{METHODS[name]} left out: {why}." for name, why in self.skipped.items()]
 
     def _checked(self, names: Sequence[str]) -> str:
@@ -274,6 +282,7 @@ def attribute(
                 checks=check_maps(subject, split, mapper, checks=checks, seed=seed, maps=cells),
                 completeness_gap=run.gaps,
                 layers=run.layers,
+                elementwise=run.elementwise,
             )
     if not found:
         why = "; ".join(f"{METHODS[name]}: {reason}" for name, reason in skipped.items())

@@ -28,6 +28,8 @@ class Run:
     maps: dict[str, Maps] = field(default_factory=dict)
     gaps: dict[str, float] = field(default_factory=dict)
     layers: dict[str, str] = field(default_factory=dict)
+    elementwise: list[str] = field(default_factory=list)
+    """The branches whose Grad-CAM weights each token by its own gradient."""
     reasons: list[str] = field(default_factory=list)
 
 
@@ -62,6 +64,7 @@ class Attributors:
                     site = cam_site(subject, branch, images)
                     run.maps[branch] = self.grad_cam(subject, branch, images, site)
                     run.layers[branch] = site.layer
+                    run.elementwise.extend([branch] * site.elementwise)
                 else:
                     found = self.integrated_gradients(subject, branch, images)
                     gap, change = (float(np.abs(found[key]).sum()) for key in ("gap", "change"))
