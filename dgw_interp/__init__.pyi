@@ -13,6 +13,7 @@ from .analysis.entry import Analysis as Analysis
 from .analysis.entry import Option as Option
 from .analysis.evaluation import evaluate as evaluate
 from .analysis.masks import masks as masks
+from .analysis.predict import predict as predict
 from .analysis.ranking import rank as rank
 from .analysis.registry import register_analysis as register_analysis
 from .analysis.result import Origin as Origin

@@ -43,6 +43,16 @@ BUILT_IN = (
         reads_outputs=True,
     ),
     Analysis(
+        name="predict",
+        title="Predictions",
+        about="Each image's predicted class, and the mistakes that the model is surest of.",
+        function="dgw_interp.analysis.predict:predict",
+        command="dgw_interp.cli.predict",
+        options={"crop": Option(bool, "Whether a library's model reads files as it would itself.")},
+        in_audit=False,
+        in_study=False,
+    ),
+    Analysis(
         name="masks",
         title="Attention masks",
         about="An overlay can look convincing and mean nothing, so each mask faces six checks, "

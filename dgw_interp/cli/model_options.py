@@ -1,6 +1,7 @@
 """The flags that describe a --model."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -70,7 +71,11 @@ class ModelOptions:
         word = self.class_names[0]
         if "," in word and (len(word) > 200 or not Path(word).is_file()):
             return tuple(name.strip() for name in word.split(","))
-        return read_class_names(Path(word).expanduser())
+        names = read_class_names(Path(word).expanduser())
+        from dgw_interp.subject.classes import distinct, in_order
+
+        # Published lists of ImageNet's classes hold two names twice.
+        return distinct(listed) if (listed := in_order(names)) else names
 
 
 def read_class_names(path: Path) -> Any:
@@ -82,9 +87,9 @@ def read_class_names(path: Path) -> Any:
             f"--class-names {path} is no file of up to 16 MiB. Give a file with a name on each "
             "line, or two or more names."
         )
-    text = read_text(path)
+    text = read_text(path).lstrip("\ufeff")
     if path.suffix.lower() != ".json":
-        names: Any = [line.strip() for line in text.splitlines() if line.strip()]
+        names: Any = _lines(text)
     else:
         try:
             names = json.loads(text)
@@ -94,3 +99,18 @@ def read_class_names(path: Path) -> Any:
     if not isinstance(names, list | dict) or len(names) < 2:
         raise DGWError(f"{path} names fewer than two classes. Put one name on each line.")
     return names
+
+
+def _lines(text: str) -> list[str] | dict[str, str]:
+    """The names, or a table if every line starts with a number, as in `0 cat` or `0,cat`."""
+    lines = [line.strip() for line in text.splitlines() if line.strip(" \t,;")]
+    numbered = [re.fullmatch(r"(\d+)(?:\s*[,;:\t]\s*|\s+)(.+)", line) for line in lines]
+    if all(numbered[1:]):
+        table = {str(int(found[1][:9])): _unquoted(found[2]) for found in numbered if found}
+        if len(table) > 1 and set(table) == set(map(str, range(sum(map(bool, numbered))))):
+            return table
+    return list(map(_unquoted, lines))
+
+
+def _unquoted(name: str) -> str:
+    return name[1:-1].replace('""', '"') if re.fullmatch(r'".+"', name) else name
