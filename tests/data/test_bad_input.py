@@ -107,7 +107,8 @@ def test_an_empty_split(describe, table, tmp_path):
     [
         (b"", "is empty"),
         (b"path,label\n", "lists no images"),
-        (b"a.png,cat\nb.png,dog\n", "--path-column"),
+        (b"a.png,cat\nb.png,dog\n", "line 1: a.png (no such file)"),
+        (b"name,label\nx,cat\n", "--path-column"),
         (b"path,kind\na.png,cat\n", "--label-column"),
         (b"path,label,Label\na.png,cat,dog\n", "two columns"),
         (b"PK\x03\x04\x14\0\0\0 a workbook", "workbook"),

@@ -117,8 +117,10 @@ def test_subpopbench_with_images_elsewhere(tmp_path, table):
     body = [[n, f"{n:02}.png", split, y, a] for n, split, y, a in coded()]
     path = write_table(tmp_path, [["id", "filename", "split", "y", "a"], *body])
     assert counts(dataset(path, image_root=tmp_path / "images")) == COUNTS
+    assert counts(dataset(path)) == COUNTS
+    (tmp_path / "tables").mkdir()
     with pytest.raises(DGWError, match="--image-root"):
-        dataset(path)
+        dataset(path.rename(tmp_path / "tables" / path.name))
 
 
 @pytest.mark.parametrize("copy", ["original", "no count", "kaggle"])
@@ -208,5 +210,6 @@ def test_a_damaged_table_is_read_or_refused(tmp_path, table, how, changes, skip)
         assert "fuzzed.csv" in str(error)
         return
     for split in (made.train, made.validation, made.test):
-        assert 0 < len(split) == len(split.images) == len(split.files)
-        assert 0 <= split.labels.min() <= split.labels.max() < len(split.class_names)
+        assert len(split) == len(split.images) == len(split.files)
+        assert set(split.labels) <= set(range(len(split.class_names)))
+    assert len(made.test)

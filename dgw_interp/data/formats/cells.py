@@ -54,14 +54,9 @@ def coded(
     tops = np.unique(np.minimum(tops, known[known < known.max()].max(initial=known.min())))
     codes = np.searchsorted(tops, amounts).astype(np.int64)
     spelt = {number: cell for cell, number in sorted(found.items(), reverse=True)}
-    ends = [
-        (one.min(), one.max())
-        for at in np.unique(codes[~np.isnan(amounts)])
-        for one in [amounts[(codes == at) & ~np.isnan(amounts)]]
-    ]
-    names = tuple(
-        spelt[low] if low == high else f"{spelt[low]} to {spelt[high]}" for low, high in ends
-    )
+    ordered = np.unique(known)
+    ranges = filter(len, np.split(ordered, np.searchsorted(ordered, tops, side="right")))
+    names = tuple(" to ".join(dict.fromkeys((spelt[one[0]], spelt[one[-1]]))) for one in ranges)
     note(
         f"The {len(found):,} numbers in {column!r} are taken to be continuous, and cut at their "
         f"quantiles into {len(names)} ranges: {some(names)}. --bias-bins N chooses how many; "

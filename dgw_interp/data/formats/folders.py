@@ -1,6 +1,7 @@
 """Images sorted into folders: `[<split>/]<class>/[<bias>/]<image>`."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,13 +9,22 @@ from pathlib import Path
 from dgw_interp.config.data import DataSpec
 from dgw_interp.data.formats.rows import Listing, Row
 from dgw_interp.data.io import limits
-from dgw_interp.data.io.images import SUFFIXES
+from dgw_interp.data.io.images import is_image
 from dgw_interp.data.io.progress import note, some
 from dgw_interp.data.sets import SPLIT_NAMES
 from dgw_interp.data.split import UNLABELLED
 from dgw_interp.errors import DGWError
 
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir"}
+_WORDS = {
+    **SPLIT_NAMES,
+    **{"training": "train", "trn": "train", "testing": "test", "tst": "test"},
+    **dict.fromkeys(("dev", "validate", "validating"), "validation"),
+}
+_CONTAINER = re.compile(
+    r"(?i)(.*[_ -])?(images?|imgs?|photos|pictures|masks|jpe?g|png|data)([_ -].*)?"
+)
+"""Names that say that a folder holds files, and not which class they show."""
 
 
 def matches(path: Path) -> bool:
@@ -44,8 +54,7 @@ def image_files(folder: Path) -> list[tuple[str, ...]]:
     images: list[tuple[str, ...]] = []
     others: list[tuple[str, ...]] = []
     for parts in _walk(str(folder), (), frozenset()):
-        is_image = parts[-1][parts[-1].rfind(".") :].lower() in SUFFIXES
-        (images if is_image else others).append(parts)
+        (images if is_image(parts[-1]) else others).append(parts)
         if (count := len(images) + len(others)) > limits.IMAGES:
             limits.check(count, limits.IMAGES, f"{folder} holds at least {{}} files", "Use fewer.")
     if others:
@@ -64,10 +73,26 @@ def _walk(folder: str, parts: tuple[str, ...], above: frozenset[str]) -> Iterato
             yield (*parts, entry.name)
 
 
+def split_named(name: str) -> str | None:
+    """The split in a name such as `Training`, `seg_test`, `val2017` or `trainset`."""
+    words = (word.lower().removesuffix("set") for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name))
+    found = {_WORDS[word] for word in words if word in _WORDS}
+    return found.pop() if len(found) == 1 else None
+
+
+def has_class_folders(folder: Path) -> bool:
+    """Whether a folder, or its splits, has two or more subfolders that may be classes."""
+    places = split_folders(folder).values() or [folder]
+    names = {path.name for place in places for path in subfolders(place)}
+    return sum(not (_CONTAINER.fullmatch(name) or split_named(name)) for name in names) > 1
+
+
 def split_folders(folder: Path) -> dict[str, Path]:
     """The folders that are splits. Beside `car/` and `bus/`, a `train/` of images is a class."""
     folders = subfolders(folder)
     named = [path for path in folders if path.name.lower() in SPLIT_NAMES]
+    if len(named) < min(2, len(folders)):
+        named = _loosely_named(folders) or named
     if len(named) < len(folders) and len(named) < 2:
         # A class can have subfolders too: it then shares their names with the other classes.
         inside = [{sub.name for sub in subfolders(path)} for path in folders if path not in named]
@@ -76,11 +101,32 @@ def split_folders(folder: Path) -> dict[str, Path]:
             return {}
     found: dict[str, Path] = {}
     for path in named:
-        if found.setdefault(part := SPLIT_NAMES[path.name.lower()], path) != path:
+        if found.setdefault(part := str(split_named(path.name)), path) != path:
             raise DGWError(
                 f"{folder} has two {part} splits, {found[part].name} and {path.name}. Keep one."
             )
-    return found
+    return {part: _innermost(path, part) for part, path in found.items()}
+
+
+def _loosely_named(folders: list[Path]) -> list[Path]:
+    """Splits under longer names. `test_tube/` and `toy_train/` hold images, and are classes."""
+    named = [path for path in folders if split_named(path.name)]
+    plain = all(path.name.lower() in _WORDS for path in named)
+    nested = [path for path in named if subfolders(path)]
+    several = len({split_named(path.name) for path in named}) > 1
+    if len(named) > 1 and not several:
+        return []
+    if len(named) == len(folders) and (plain or nested):
+        return named
+    return named if several and (plain or len(nested) > 1) else []
+
+
+def _innermost(folder: Path, part: str) -> Path:
+    """Archives often wrap a split in one more folder, as in `seg_train/seg_train/`."""
+    inside = entries(folder)
+    only = inside[0] if len(inside) == 1 and inside[0].is_dir() else None
+    wraps = only and (split_named(only.name) == part or _CONTAINER.fullmatch(only.name))
+    return Path(only.path) if only and wraps else folder
 
 
 def printable(name: str) -> str:
@@ -91,15 +137,18 @@ def printable(name: str) -> str:
 def list_folder(folder: Path) -> Listing:
     """The images of class folders. Classes are numbered as torchvision's `ImageFolder` does."""
     splits = split_folders(folder)
-    if splits and (others := [p.name for p in subfolders(folder) if p not in splits.values()]):
+    tops = {path.relative_to(folder).parts[0] for path in splits.values()}
+    if splits and (others := [path.name for path in subfolders(folder) if path.name not in tops]):
         note(f"Not splits, and passed over in {folder}: {some(others)}.")
     rows = []
     for part, path in (splits or {"": folder}).items():
+        inside = path.relative_to(folder).parts
         for parts in image_files(path):
             label, bias, *_ = map(printable, (*parts[:-1], "", ""))
-            name = "/".join((path.name, *parts) if splits else parts)
+            name = "/".join((*inside, *parts))
             rows.append(Row(name, label, bias, part, fault="" if label else "in no class folder"))
-    if rows and "train" not in splits and {row.label.lower() for row in rows} <= {"", "images"}:
+    labels = {row.label for row in rows}
+    if "train" not in splits and len(labels) == 1 and _CONTAINER.fullmatch(min(labels) or "data"):
         note(f"{folder} has no class folders, so its images have no labels.")
         rows = [Row(row.path, UNLABELLED[0], split="test") for row in rows]
         return Listing(source=str(folder), folder=folder, rows=rows)

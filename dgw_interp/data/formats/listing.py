@@ -189,9 +189,9 @@ def _pixels(
     fits = np.ones(len(read), bool)
     for position, (row, mask) in enumerate(zip(read, shapes, strict=True)):
         own = facts[row]
-        if abs(math.log(mask.width * own.height / (mask.height * own.width))) > 0.05 and (
-            mask.width != mask.height
-        ):
+        # A square mask has been stretched, as the image is. Any other must have the image's shape.
+        skew = abs(math.log(mask.width * own.height / (mask.height * own.width)))
+        if skew > 0.05 and mask.width != mask.height:
             fits[position] = False
             failed[int(kept[row])] = (
                 f"{own.width} x {own.height} pixels, but its mask is {mask.width} x {mask.height}"

@@ -1,233 +1,243 @@
-"""Label tables: plain ones, and those of Waterbirds, SubpopBench and CelebA."""
+"""Label tables: plain ones, and those of Waterbirds, SubpopBench, CelebA and Hugging Face."""
 
-import csv
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+import posixpath
+from dataclasses import replace
 from pathlib import Path
 
 from dgw_interp.config.data import DataSpec
+from dgw_interp.data.formats import celeba, cells, columns, folders
+from dgw_interp.data.formats.locating import Locator
 from dgw_interp.data.formats.rows import Listing, Row
-from dgw_interp.data.formats.text import DELIMITERS, clean, records
-from dgw_interp.data.io import limits
+from dgw_interp.data.formats.text import Table, clean, key, read_table
 from dgw_interp.data.io.progress import note, some
-from dgw_interp.data.sets import SPLIT_NAMES
-from dgw_interp.errors import DGWError, unknown
-from dgw_interp.text import read_text
+from dgw_interp.data.split import UNLABELLED
+from dgw_interp.errors import DGWError, warn
 
-# The names that each column is known by, most specific first, in lower case without spaces.
-COLUMNS = {
-    "path": (
-        *("path", "filepath", "imagepath", "imgpath", "imgfilename", "imagefilename", "filename"),
-        *("file", "imagefile", "imagename", "image", "img", "imageid"),
-    ),
-    "label": ("label", "y", "class", "target", "classname", "category", "labels"),
-    "bias": ("bias", "biaslabel", "place", "a", "attribute", "spurious", "confounder"),
-    "split": ("split", "partition", "subset", "set"),
-    "mask": (),
-}
-_SPLITS = {
-    **SPLIT_NAMES,
-    **{"training": "train", "dev": "validation", "testing": "test"},
-    **{"0": "train", "1": "validation", "2": "test"},
-    **{"0.0": "train", "1.0": "validation", "2.0": "test"},
-}
-_CELEBA = {"label": "Blond_Hair", "bias": "Male"}
-_HEADER_LINES = 50
+_SUFFIXES = (".csv", ".tsv", ".jsonl")
+_STEMS = ("metadata", "labels", "annotations")
+_NUMBERED = {"0": "train", "1": "validation", "2": "test"}
 
 
-@dataclass(frozen=True)
-class _Header:
-    delimiter: str
-    line: int
-    names: list[str]
-    celeba: bool
+class _NoLabels(DGWError):
+    """A table lists images, and nothing in it is known to be their class."""
 
 
 def matches(path: Path) -> bool:
     """Whether `path` is a table, or a folder that holds its own. A file that no format claims is
     read as a table too."""
     if path.is_dir():
-        return table_in(path) is not None
-    return path.is_file() and path.suffix.lower() in (".csv", ".tsv")
+        return bool(tables_in(path))
+    return path.is_file() and path.suffix.lower() in _SUFFIXES
+
+
+def tables_in(folder: Path) -> dict[str, Path]:
+    """The table of each split, or under "" the one table, that a set's own folder holds."""
+    names = ("metadata.csv", "list_attr_celeba.txt", "list_attr_celeba.csv")
+    paths = (*(folder / name for name in names), folder / "Anno" / names[1])
+    if table := next(filter(Path.is_file, paths), None):
+        return {"": table}
+
+    def own(place: Path) -> Path | None:
+        candidates = (place / f"{stem}{suffix}" for stem in _STEMS for suffix in _SUFFIXES)
+        return next(filter(Path.is_file, candidates), None)
+
+    if folders.has_class_folders(folder):
+        return {}
+    if table := own(folder):
+        return {"": table}
+    found = {
+        part: table for part, at in folders.split_folders(folder).items() if (table := own(at))
+    }
+    for path in (Path(entry.path) for entry in folders.entries(folder) if entry.is_file()):
+        if path.suffix.lower() in _SUFFIXES and (part := folders.split_named(path.stem)):
+            found.setdefault(part, path)
+    return found
 
 
 def read(path: Path, recipe: DataSpec) -> Listing:
-    """The images that a table lists."""
-    table = table_in(path) or path
-    if table != path:
-        note(f"Reading the labels of {path} from {table.name}.")
-    return list_table(table, recipe)
-
-
-def table_in(folder: Path) -> Path | None:
-    """The table that a data set's own folder is known to hold."""
-    names = ("metadata.csv", "list_attr_celeba.txt", "list_attr_celeba.csv")
-    paths = (*(folder / name for name in names), folder / "Anno" / names[1])
-    return next(filter(Path.is_file, paths), None)
-
-
-def _key(name: str) -> str:
-    return re.sub(r"[\s_.#'\"-]+", "", clean(name).casefold())
+    """The images that a table lists, or that the tables of a folder's splits do."""
+    found = tables_in(path) if path.is_dir() else {"": path}
+    if path.is_dir():
+        names = [table.relative_to(path).as_posix() for table in found.values()]
+        note(f"Reading the labels of {path} from {some(names)}.")
+    if "" in found:
+        return list_table(found[""], recipe)
+    parts = {}
+    for part, table in found.items():
+        try:
+            listed = list_table(table, recipe)
+        except _NoLabels:
+            if part != "test" or len(found) == 1:
+                raise
+        else:
+            if part != "test" or len(found) == 1 or listed.class_names != UNLABELLED:
+                parts[part] = listed
+                continue
+        note(f"{table} has no labels, so its images are passed over.")
+    first = next(iter(parts.values()))
+    if len(parts) == 1 and "train" in parts:
+        return first
+    rows = []
+    for part, one in parts.items():
+        if (one.attributes, one.group_columns) != (first.attributes, first.group_columns):
+            raise DGWError(f"{one.source} and {first.source} differ in their columns. Match them.")
+        inside = "" if recipe.image_root else one.folder.relative_to(path).as_posix()
+        for row in one.rows:
+            file, mask = (
+                name and posixpath.normpath(posixpath.join(inside, name))
+                for name in (row.path, row.mask)
+            )
+            rows.append(row._replace(path=file, mask=mask, split=row.split or part))
+    top = Path(recipe.image_root or path)
+    return replace(first, source=str(path), folder=top, rows=rows, splits=(), class_names=())
 
 
 def list_table(path: Path, recipe: DataSpec) -> Listing:
     """The rows of a table. Every cell is text."""
-    text = read_text(path, limits.TABLE_BYTES)
-    limits.check(text.count("\n") - 1, limits.IMAGES, f"{path} has {{}} rows", "Use fewer.")
-    asked = {role: name for role in COLUMNS if (name := getattr(recipe, f"{role}_column"))}
-    asked |= {"bias": recipe.bias_columns[0]} if recipe.bias_columns else {}
-    header = _find_header(text, path, asked)
-    columns = _choose_columns(header, path, asked)
-    rows = list(_rows(text, path, header, columns))
+    asked = columns.asked_for(recipe)
+    table = read_table(
+        path, lambda names: columns.known(names, asked) + 4 * celeba.is_header(names, path)
+    )
+    table = columns.with_row_names(_without_repeated_header(table), asked)
     folder = Path(recipe.image_root) if recipe.image_root else path.parent
     if not folder.is_dir():
         raise DGWError(
             f"--image-root {folder} is not a folder. Name the one that holds the images."
         )
-
-    names: dict[str, tuple[str, ...]] = {}
-    if header.celeba:
-        for role in _CELEBA:
-            name = header.names[columns[role]]
-            names[role] = (f"not {name}", name)
-        rows = _celeba_rows(rows, path, names, partitioned="split" in columns)
-        folder = _celeba_images(folder, rows)
-    named = {row.split for row in rows if row.split}
-    if named:
-        rows = [_with_split(row) for row in rows]
-    if "bias" not in columns and (spare := len(header.names) - len(columns)):
-        others = [name for at, name in enumerate(header.names) if at not in columns.values()]
-        if any(others):
-            which = "it" if spare == 1 else "one of them"
-            note(f"{path} also has {some(others)}. If {which} is the bias, pass --bias-column.")
+    is_celeba = celeba.is_header(table.names, path)
+    files = None if is_celeba else Locator(folder, path.stem)
+    at = columns.choose(table, celeba.COLUMNS | asked if is_celeba else asked, files)
+    listing = _listing(table, at, folder)
+    if files is None:
+        listing = celeba.in_words(listing, table.names[at["label"]], partitioned="split" in at)
+    elif not files.exact([row.path for row in listing.rows[:: 1 + len(listing.rows) // 200]]):
+        listing = replace(listing, rows=_by_id(listing, files))
+    rows = _with_splits(listing.rows, table.names[at["split"]] if "split" in at else "")
     only_train = {row.split for row in rows if not row.fault} == {"train"}
-    return Listing(
-        source=str(path),
-        folder=folder,
-        rows=rows,
-        splits=("test",) if only_train else (),
-        class_names=names.get("label", ()),
-        bias_names=names.get("bias", ()),
+    return replace(listing, rows=rows, splits=("test",) if only_train else ())
+
+
+def _without_repeated_header(table: Table) -> Table:
+    """Files that were joined keep their headers."""
+    first, width = table.names[0], len(table.names)
+    kept = [
+        at
+        for at, row in enumerate(table.rows)
+        if clean(row[0]) != first or list(map(clean, row[:width])) != table.names
+    ]
+    return replace(
+        table, lines=[table.lines[at] for at in kept], rows=[table.rows[at] for at in kept]
     )
 
 
-def _find_header(text: str, path: Path, asked: dict[str, str]) -> _Header:
-    """The line near the top, and the delimiter, that give the most known column names."""
-    best, best_score = None, (-1, 0)
-    for number, line in enumerate(text[: 2**20].split("\n", _HEADER_LINES)[:_HEADER_LINES], 1):
-        for delimiter in DELIMITERS:
-            cells = csv.reader(
-                [line[: 2**16].strip(" ")], delimiter=delimiter, skipinitialspace=True
-            )
-            names = list(map(clean, next(cells)))
-            keys = set(map(_key, names))
-            celeba = {"5oclockshadow", *map(_key, _CELEBA.values())} <= keys or (
-                "list_attr_celeba" in path.name.lower() and "male" in keys
-            )
-            known = sum(
-                _key(asked[role]) in keys if role in asked else not keys.isdisjoint(aliases)
-                for role, aliases in COLUMNS.items()
-            )
-            # The words of a title must not pass for a header that is separated by spaces.
-            score = (known + 4 * celeba, 0 if delimiter == " " else min(len(names), 2))
-            if any(names) and score > best_score:
-                best, best_score = _Header(delimiter, number, names, celeba), score
-    if best is None:
-        raise DGWError(f"{path} is empty. A table needs a header, such as path,label,bias,split.")
-    first = next(records(text, best.delimiter, path, best.line), (0, []))[1]
-    if best.celeba and any(first[len(best.names) :]):
-        # CelebA's own file has no name for its first column.
-        return _Header(best.delimiter, best.line, ["filename", *best.names], celeba=True)
-    return best
-
-
-def _choose_columns(header: _Header, path: Path, asked: dict[str, str]) -> dict[str, int]:
-    keys = [_key(name) for name in header.names]
-    columns = {}
-    asked = _CELEBA | asked if header.celeba else asked
-    for role, name in asked.items():
-        if _key(name) not in keys:
-            raise unknown(f"--{role}-column for {path},", name, header.names)
-        exact = name in header.names
-        columns[role] = header.names.index(name) if exact else keys.index(_key(name))
-    for role, aliases in COLUMNS.items():
-        found = [keys.index(key) for key in aliases if key in keys]
-        found = [at for at in found if at not in columns.values()]
-        if role in columns or not found:
-            continue
-        columns[role] = found[0]
-        if len(found) > 1:
-            note(
-                f"The {role} column of {path} is taken to be {header.names[found[0]]!r}, not "
-                f"{header.names[found[1]]!r}. --{role}-column chooses another."
-            )
-    for role in ("path", "label"):
-        if role not in columns:
-            raise DGWError(
-                f"{path} has no {role} column among {some(list(map(repr, header.names)), 12)}. "
-                f"Name it with --{role}-column, or add a header such as path,label,bias,split."
-            )
-    for role, at in columns.items():
-        same = header.names.count(header.names[at]) if role in asked else keys.count(keys[at])
-        if same > 1:
-            raise DGWError(f"{path} has two columns called {header.names[at]!r}. Rename one.")
-    return columns
-
-
-def _rows(text: str, path: Path, header: _Header, columns: dict[str, int]) -> Iterator[Row]:
-    positions = [columns.get(role) for role in COLUMNS]
-    titles = ["" if at is None else header.names[at] for at in positions]
-    for line, cells in records(text, header.delimiter, path, header.line):
-        values = ["" if at is None or at >= len(cells) else clean(cells[at]) for at in positions]
-        comment = cells[0].startswith(("#", "```")) and not any(values[1:])
-        if comment or values == titles:
-            continue
-        fault = ""
-        if any(map(clean, cells[len(header.names) :])):
+def _listing(table: Table, at: dict[str, int], folder: Path) -> Listing:
+    labels, class_names, used = _labels(table, at)
+    free = columns.spare(table, (*at.values(), *used))
+    bias = [at[role] for role in at if role.startswith("bias")]
+    groups = [at["group"]] if "group" in at else columns.like_groups(table, free)
+    _mention(table, at, [one for one in free if one not in groups and table.names[one]])
+    paths, masks = (
+        [c.replace("\\", "/") for c in table.column(at.get(r))] for r in ("path", "mask")
+    )
+    splits = table.column(at.get("split"))
+    splits = ["test"] * len(splits) if class_names == UNLABELLED else splits
+    values = [cells.one_spelling(table.column(one)) for one in bias or [None]]
+    members = [
+        [
+            "" if cell.lower() in cells.GAPS else cell
+            for cell in cells.one_spelling(table.column(one))
+        ]
+        for one in groups
+    ]
+    gaps = cells.GAPS if cells.numbers(labels) else ()
+    rows = []
+    for n, (line, whole) in enumerate(zip(table.lines, table.rows, strict=True)):
+        own, fault = [column[n] for column in values], ""
+        if any(map(clean, whole[len(table.names) :])):
             fault = "more cells than the header has"
-        elif any("\n" in value for value in values):
+        elif "\n" in "".join((paths[n], labels[n], splits[n], *own)):
             fault = "a line break inside a cell"
-        file, label, bias, split, mask = values
-        yield Row(file.replace("\\", "/"), label, bias, split, line, fault, mask.replace("\\", "/"))
+        elif labels[n].lower() in gaps:
+            fault = f"no label: it says {labels[n]}"
+        more = (masks[n], tuple(own[1:]), tuple(column[n] for column in members))
+        rows.append(Row(paths[n], labels[n], own[0], splits[n], line, fault, *more))
+    return Listing(
+        source=str(table.path),
+        folder=folder,
+        rows=rows,
+        class_names=class_names,
+        attributes=tuple(table.names[one] for one in bias),
+        group_columns=tuple(table.names[one] for one in groups),
+    )
 
 
-def _with_split(row: Row) -> Row:
-    if split := _SPLITS.get(row.split.lower()):
-        return row if split == row.split else row._replace(split=split)
-    fault = f"its split is {row.split[:40]!r}, not train, validation or test, or 0, 1 or 2"
-    return row._replace(fault=row.fault or fault)
+def _labels(table: Table, at: dict[str, int]) -> tuple[list[str], tuple[str, ...], list[int]]:
+    """Each row's label, the classes if the table orders them, and the further columns used."""
+    if "label" in at:
+        return cells.one_spelling(table.column(at["label"])), (), []
+    if found := columns.one_hot(table, columns.spare(table, at.values())):
+        labels, run = found
+        names = dict.fromkeys(table.names[one] for one in run)
+        return labels, tuple(filter(set(labels).__contains__, names)), run
+    if len(table.names) > 1:
+        raise _NoLabels(str(columns.lacking(table, "label")))
+    note(f"{table.path} has only a column of paths, so its images have no labels.")
+    return [UNLABELLED[0]] * len(table.rows), UNLABELLED, []
 
 
-def _celeba_rows(
-    rows: list[Row], path: Path, names: dict[str, tuple[str, ...]], *, partitioned: bool
-) -> list[Row]:
-    """Rows with words for 1 and -1, and with the splits of the partition file."""
-    places = (path.parent, path.parent.parent / "Eval")
-    suffixes = (path.suffix, ".txt", ".csv")
-    files = [place / f"list_eval_partition{suffix}" for place in places for suffix in suffixes]
-    splits = {}
-    if not partitioned and (file := next(filter(Path.is_file, files), None)):
-        text = read_text(file, limits.TABLE_BYTES)
-        lines = (re.split(r"[\s,;\"]+", clean(line).strip('"')) for line in text.split("\n"))
-        splits = {cells[0]: cells[1] for cells in lines if len(cells) > 1}
-    label, bias = ({"-1": no, "0": no, "1": yes} for no, yes in (names["label"], names["bias"]))
+def _mention(table: Table, at: dict[str, int], free: list[int]) -> None:
+    """Point out unused columns that may hold the splits or the bias."""
+    for one in free if "split" not in at else ():
+        marks = {cell.lower() for cell in table.column(one, 200)}
+        named = set(map(folders.split_named, marks))
+        flags = _flagged(table.names[one]) and marks <= columns.TRUTH.keys()
+        if flags or (len(named) > 1 and None not in named):
+            warn(
+                f"The column {table.names[one]!r} of {table.path} seems to mark splits, but is not "
+                "used, so its held-out images may be trained on. Name it with --split-column."
+            )
+    if "bias" not in at and free:
+        which = "it" if len(free) == 1 else "one of them"
+        others = some([table.names[one] for one in free])
+        note(f"{table.path} also has {others}. If {which} is the bias, pass --bias-column.")
+
+
+def _by_id(listing: Listing, files: Locator) -> list[Row]:
+    """Rows whose cells are not paths, with the one file that each fits."""
+    rows, example = [], None
+    for row in listing.rows:
+        found = files.by_id(row.path)
+        if len(found) > 1:
+            row = row._replace(fault=row.fault or f"it fits several files: {some(found, 2)}")
+        elif found:
+            example = example or f"{row.path} is {found[0]}"
+            row = row._replace(path=found[0])
+        rows.append(row)
+    if example:
+        note(f"The images of {listing.source} are found by their names: {example}.")
+    return rows
+
+
+def _flagged(heading: str) -> str | None:
+    """The split that a heading such as `is_valid` marks."""
+    return folders.split_named(key(heading).removeprefix("is").removesuffix("image"))
+
+
+def _with_splits(rows: list[Row], heading: str) -> list[Row]:
+    """Rows whose splits have their usual names."""
+    marks = {row.split for row in rows}
+    if not any(marks):
+        return rows
+    names = {
+        mark: _NUMBERED.get(mark.removesuffix(".0")) or folders.split_named(mark) for mark in marks
+    }
+    if (part := _flagged(heading)) and {m.lower() for m in marks} <= {*columns.TRUTH, ""}:
+        other = "test" if part == "train" else "train"
+        names = {m: m and (part if columns.TRUTH[m.lower()] else other) for m in marks}
+    fault = "its split is {!r}, not train, validation or test, or 0, 1 or 2"
     return [
-        Row(
-            row.path,
-            label.get(row.label, ""),
-            bias.get(row.bias, ""),
-            splits.get(row.path, row.split),
-            row.line,
-            row.fault,
-        )
+        row._replace(split=name)
+        if (name := names[row.split])
+        else row._replace(fault=row.fault or fault.format(row.split[:40]))
         for row in rows
     ]
-
-
-def _celeba_images(folder: Path, rows: list[Row]) -> Path:
-    """The folder of images in the original, torchvision's or Kaggle's copy."""
-    name = "img_align_celeba"
-    places = (folder, folder / name, folder / name / name, folder.parent / "Img" / name)
-    holding = (place for place in places if any((place / row.path).is_file() for row in rows[:20]))
-    return next(holding, folder)

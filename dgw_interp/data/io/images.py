@@ -38,6 +38,11 @@ class Facts(NamedTuple):
 Read = Callable[[str], tuple[np.ndarray, Facts]]
 
 
+def is_image(name: str) -> bool:
+    """Whether a file's name ends as an image's does."""
+    return name[name.rfind(".") :].lower() in SUFFIXES
+
+
 @contextmanager
 def quietly() -> Iterator[None]:
     """Silence Pillow's warnings on odd metadata and large files. Not for use inside a thread."""
