@@ -1,5 +1,6 @@
 """The `dgw-interp` command: parse, call, print."""
 
+import io
 import logging
 import os
 import sys
@@ -135,6 +136,9 @@ def _plugins_in(arguments: Sequence[str]) -> list[str]:
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command line and return its exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
+        # A pipe on Windows cannot encode every class name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _messages_on_stderr(), ExitStack() as stack:
             app = build()
