@@ -104,7 +104,7 @@ class Config:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         for name in ADDED:  # `__init__` sets every field, which a plug-in's property would refuse.
-            if isinstance(own := vars(cls).get(name), property):
+            if isinstance(own := getattr(cls, name, None), property):
                 setattr(cls, name, own.setter(lambda *_: None))
 
     def __post_init__(self) -> None:
@@ -112,8 +112,8 @@ class Config:
         for setting in fields(self):
             value, kind = getattr(self, setting.name), hints[setting.name]
             owner = self._plugin_defining(setting.name)
-            if owner and setting.name not in get_annotations(owner):
-                vars(self).pop(setting.name, None)
+            if owner and setting is Config.__dataclass_fields__[setting.name]:
+                vars(self).pop(setting.name, None)  # It would hide the plug-in's class attribute.
             elif value is not setting.default or kind in _WANTED:
                 value = _checked(setting.name, value, kind, *setting.metadata.get("range", ()))
                 object.__setattr__(self, setting.name, value)

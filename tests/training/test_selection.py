@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from tiny import tiny_config, tiny_data
+from tiny_backbones import square_data
 
 import dgw_interp as dgw
 from dgw_interp.checkpoint.store import read_checkpoint, read_record
@@ -133,6 +134,18 @@ def test_the_balanced_split_serves_only_a_rule_named_for_its_labels(tmp_path, ru
         2 if balanced else 20 if rule == "worst-class" else 10
     )
     assert ("balanced" in read_record(tmp_path / "m").usage.words) == balanced
+
+
+def test_groups_are_inferred_on_a_backbone_too(tmp_path):
+    data, backbone = (
+        square_data(),
+        str(FORMAT_1.parents[1] / "checkpoint/fixtures/format-2/frozen/tiny-vit"),
+    )
+    config = dgw.configure("lff", data, backbone=backbone, steps=4, selection="inferred-groups")
+    record = dgw.train(config, data, tmp_path / "m", device="cpu")
+    scores = record.history[-1]["validation"]
+    assert scores["inferred_worst_group_accuracy"] <= scores["worst_class_accuracy"]
+    assert record.usage.words == "none"
 
 
 def test_missing_bias_labels_are_refused_before_anything_is_written(tmp_path):

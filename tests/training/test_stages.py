@@ -239,7 +239,13 @@ class WithAttributes(dgw.Config):
         return 3
 
 
-@pytest.mark.parametrize("kind", [WithFields, WithAttributes])
+class Undecorated(dgw.Config):
+    optimiser: str = "lion"
+    momentum: float = 5.0
+    backbone: int = 3
+
+
+@pytest.mark.parametrize("kind", [WithFields, WithAttributes, Undecorated])
 def test_a_plugin_keeps_its_own_use_of_names_that_the_package_took_later(tmp_path, kind):
     class Earlier(dgw.Method):
         config_type = kind
