@@ -220,11 +220,6 @@ def calibration(
     subject = as_subject(model)
     split = split_for(subject, data)
     logits = checked_logits(subject, split).astype(np.float64)
-    if logits.min() >= 0 and np.allclose(logits.sum(axis=1), 1, atol=1e-2):
-        warn(
-            f"The outputs of {subject.name} look like probabilities, but are scored as logits. "
-            "If it ends in a softmax, use wrap(module, probabilities=True)."
-        )
     subsets = {"all": np.ones(len(split), dtype=bool)}
     if (conflicting := split.conflicting) is not None:
         subsets |= {"aligned": ~conflicting, "conflicting": conflicting}

@@ -26,7 +26,9 @@ def split_for(
     if isinstance(data, Split):
         incomplete = data.bias is not None and not data.aligned_bias
         return fitted(as_split(data) if incomplete else data)
-    split = _by_position(subject, as_split(data))
+    split = as_split(data)
+    subject.confirm_names(split.images)
+    split = _by_position(subject, split)
     if needs_logits or (subject.class_names and not subject.names_found):
         split = _numbered_as_logits(subject, split)
     return fitted(split)

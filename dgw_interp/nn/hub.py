@@ -146,11 +146,16 @@ def is_downloaded(name: str) -> bool:
     return _on_disk(_hub_name(name), weights=True) is not None
 
 
+def is_offline() -> bool:
+    """Whether `DGW_INTERP_OFFLINE` forbids downloads."""
+    return os.environ.get("DGW_INTERP_OFFLINE", "0") not in ("", "0")
+
+
 def _download(name: str, weights: bool) -> Path:
     if name.startswith(("/", ".", "~")) or name.count("/") > 1 or "\\" in name:
         raise DGWError(f"{name} is not a folder. Give a model's folder, or its name on the hub.")
     remedy = "Or download it elsewhere, and give its folder in place of the name."
-    if os.environ.get("DGW_INTERP_OFFLINE", "0") not in ("", "0"):
+    if is_offline():
         raise DGWError(
             f"The model {name} is not on this machine, and DGW_INTERP_OFFLINE forbids downloads. "
             f"Unset that for one run. {remedy}"

@@ -38,7 +38,7 @@ def draw(
         return look.name(name).partition(", ")[0]
 
     under = [
-        f"{short(row['prediction'])}\n{np.floor(1000 * row['confidence']) / 10:g}%"
+        f"{short(row['prediction'])}\n{np.floor(1000 * row['confidence']) / 10:.1f}%"
         + (f"\nlabel: {short(row['label'])}" if mistakes else "")
         for row in rows
     ]

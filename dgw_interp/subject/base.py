@@ -194,6 +194,9 @@ class Subject(ABC):
         """uint8 images as this subject takes them."""
         return torch.from_numpy(np.array(images)).to(self.device).float().div_(255)
 
+    def confirm_names(self, images: np.ndarray) -> None:  # noqa: B027
+        """Drop class names that were found in a module but do not count its logits."""
+
     def area(self, images: np.ndarray) -> int:
         """How many pixels of each of these images the network holds, after any resizing."""
         return images.shape[-1] * images.shape[-2]

@@ -28,6 +28,7 @@ def fit(
     if not len(split):
         raise DGWError(f"{split.name} holds no images. Choose another --split or other --data.")
     check_size(subject, split.images.shape[-2:], split.name)
+    subject.confirm_names(split.images)
     split = _with_classes_of(subject, split)
     _warn_of_other_data(subject, split, dataset)
     if subject.record is None or not needs_pairs:

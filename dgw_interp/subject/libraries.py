@@ -4,13 +4,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from dgw_interp.errors import DGWError
 from dgw_interp.nn import hub
 from dgw_interp.subject.preprocessing import Preprocessing
 
@@ -63,17 +63,22 @@ def _timm_pipeline(preset: dict[str, Any], size: tuple[int, int], image: Image.I
     return create_transform(**settings, normalize=False)(image) / 255
 
 
-def _from_transformers(module: Any) -> Preprocessing | None:
-    processor = None
-    if module.name_or_path:
-        from transformers import AutoImageProcessor
+def _processor(name: str) -> Any:
+    """The image processor in a folder, or that of a model which came from the hub."""
+    from transformers import AutoImageProcessor
 
-        with suppress(DGWError, OSError, ValueError), hub.quiet_transformers():
-            processor = AutoImageProcessor.from_pretrained(
-                hub.find(module.name_or_path, weights=False).folder,
-                local_files_only=True,
-                trust_remote_code=False,
+    # A user who loaded only the model has not yet downloaded its processor.
+    for local in (True,) if hub.is_offline() or Path(name).is_dir() else (True, False):
+        with suppress(OSError, ValueError), hub.quiet_transformers():
+            return AutoImageProcessor.from_pretrained(
+                name, local_files_only=local, trust_remote_code=False
             )
+    return None
+
+
+def _from_transformers(module: Any) -> Preprocessing | None:
+    name = module.name_or_path
+    processor = _processor(name) if name and hub.is_downloaded(name) else None
     if processor is None:
         return None
     bicubic = getattr(processor, "resample", None) == Image.Resampling.BICUBIC

@@ -88,7 +88,7 @@ def _download(name: str, preset: Any) -> nn.Module:
 
     remedy = f"Or download {preset.url} elsewhere, and pass it as --weights."
     cached = Path(torch.hub.get_dir(), "checkpoints", preset.url.rpartition("/")[2])
-    if os.environ.get("DGW_INTERP_OFFLINE", "0") not in ("", "0") and not cached.is_file():
+    if hub.is_offline() and not cached.is_file():
         raise DGWError(
             f"The weights of torchvision:{name} are not on this machine, and DGW_INTERP_OFFLINE "
             f"forbids downloads. Unset that for one run. {remedy}"
@@ -116,7 +116,7 @@ def _from_hub(reference: str, state: State, size: Size) -> Named:
             module = hub.build(found, head=True, weights=not state, img_size=sides)
         module = module or hub.build(found, head=head, weights=not state)
         if not found.timm:
-            module.name_or_path = str(found.folder)  # type: ignore[assignment]
+            module.name_or_path = str(found.folder) if found.processor else found.name  # type: ignore[assignment]
         names = distinct(found.class_names) if found.class_names and head else own_names(module)
     return Named(
         name=name.rpartition("/")[2],

@@ -70,16 +70,17 @@ class Preprocessing:
         return images
 
     def __str__(self) -> str:
-        return self.described()
+        return self.described(pipeline=False)
 
-    def described(self, *, pipeline: bool = False) -> str:
-        """In words; with `pipeline`, for photographs that went through it."""
+    def described(self, *, pipeline: bool | None = None) -> str:
+        """In words, for images that did or did not go through `pipeline`, if that is known."""
         steps = ["images in [0, 1]"]
         size = self.size and f"{self.size[0]} x {self.size[1]}"
         if pipeline:
             steps.append(f"resized and cropped to {size} by {self.library}'s own pipeline")
         else:
-            steps += [f"resized to {size} ({self.interpolation})"] * bool(size) + ["not cropped"]
+            steps += [f"resized to {size} ({self.interpolation})"] * bool(size)
+            steps += ["not cropped"] * (pipeline is False)
         if self.bgr:
             steps.append("BGR")
         if self.grey:

@@ -20,6 +20,7 @@ class Trial:
 
     output: str
     """The label of the logits in what the module returns."""
+    classes: int
     rivals: Mapping[str, int]
     """The width of each other output that might be the logits."""
     squashed: bool
@@ -85,6 +86,7 @@ def try_out(
     rivals = {key: part[0].numel() for key, part in parts.items() if key != label}
     return Trial(
         output=label,
+        classes=max(2, values[0].numel()),
         rivals={} if certain else rivals,
         squashed=squash is not None,
         probabilities=squash is None and (probabilities or by_hand),

@@ -1,5 +1,6 @@
 """A user's module as a subject."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from typing import Any
@@ -51,6 +52,7 @@ class Wrapped(Subject):
         self._features, self._layers, self._probabilities = features, layers, probabilities
         self._output, self._described = output, described
         self._compiled, self._fixed = is_compiled(module), fixed_batch(module)
+        self._keywords = _keywords(module, preprocess)
         self._trial: Trial | None = None
 
     def parts(self) -> list[nn.Module]:
@@ -63,7 +65,7 @@ class Wrapped(Subject):
             if weights is not None and inputs.is_floating_point():
                 inputs = inputs.to(weights.dtype)
             with eagerly(self._compiled):
-                return self.module(inputs)
+                return self.module(inputs, **self._keywords)
         except (DGWError, MemoryError):
             raise
         except Exception as error:
@@ -90,7 +92,13 @@ class Wrapped(Subject):
                     probabilities=self._probabilities,
                     fixed=self._fixed is not None,
                 )
+            if self.names_found and len(self.class_names or ()) != self._trial.classes:
+                self.class_names, self.names_found = None, False
         return self._trial
+
+    def confirm_names(self, images: np.ndarray) -> None:
+        if self.names_found:
+            self.area(images)
 
     def area(self, images: np.ndarray) -> int:
         stored = super().area(images)
@@ -235,6 +243,16 @@ class Wrapped(Subject):
     def rivals(self) -> Mapping[str, int]:
         """The width of each other output that might be the logits."""
         return self._trial.rivals if self._trial else {}
+
+
+def _keywords(module: Any, preprocess: object) -> dict[str, bool]:
+    """A Hugging Face transformer takes another image size only if it is told to."""
+    side = getattr(getattr(module, "config", None), "image_size", None)
+    size = preprocess.size if isinstance(preprocess, Preprocessing) else None
+    if not side or size in (None, side, (side, side)):
+        return {}
+    key = "interpolate_pos_encoding"
+    return {key: True} if key in inspect.signature(module.forward).parameters else {}
 
 
 def _filled(images: Tensor, count: int) -> Tensor:

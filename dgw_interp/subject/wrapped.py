@@ -71,11 +71,11 @@ def wrap(
     network, name = found.module, name or found.name
     described = any(x is not None for x in (preprocess, mean, std, found.preprocessing))
     if preprocess is None:
-        preprocess = preprocessing_for(
+        preprocess = made = preprocessing_for(
             found.preprocessing, mean=mean, std=std, size=size, grey=grey
         )
         if found.preprocessing:
-            logging.getLogger("dgw_interp").info("%s takes %s.", name, preprocess)
+            logging.getLogger("dgw_interp").info("%s takes %s.", name, made.described())
     elif grey or any(setting is not None for setting in (mean, std, size)):
         raise DGWError("Give either preprocess, or mean, std, size and grey; not both.")
     if not described and (library := library_of(network)):
@@ -97,7 +97,7 @@ def wrap(
         described=described,
     )
     subject.names_found = class_names is None and found.class_names is not None
-    subject.options = options
+    subject.options = options | ({"module": network} if isinstance(module, nn.Module) else {})
     return subject
 
 

@@ -1,11 +1,14 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
 import torch
+from tiny_backbones import SIDE, save_vit, square_data
 from torch import nn
 from toy_models import mlp, noise, seeded
 
+import dgw_interp as dgw
 from dgw_interp.errors import DGWError
 from dgw_interp.subject.export import export
 from dgw_interp.subject.trained import load
@@ -52,6 +55,18 @@ def test_a_checkpoint(method, suffix, path, tmp_path, request):
         "input_size": list(subject.image_size),
     }
     assert list(tmp_path.iterdir()) == [made.file]
+
+
+@pytest.mark.parametrize("suffix", ["onnx", "pt2"])
+def test_a_checkpoint_takes_its_backbone_along(suffix, tmp_path):
+    pytest.importorskip("onnxscript")
+    data, folder = square_data(), save_vit(tmp_path / "vit", num_hidden_layers=1)
+    config = dgw.configure("dgw", data, tokens="patch", backbone=folder, input_size=SIDE - 8)
+    dgw.train(config, data, tmp_path / "m.safetensors", device="cpu")
+    subject = load(tmp_path / "m.safetensors")
+    made = export(subject, tmp_path / f"m.{suffix}")
+    shutil.rmtree(folder)
+    assert_same(made.file, subject.logits)
 
 
 def test_a_model_with_its_weights_and_preprocessing(cli, tmp_path):

@@ -216,6 +216,14 @@ def test_names_that_a_module_carries_are_used(names):
     assert len(embed(model, other).points["intrinsic"]) == 33
 
 
+def test_the_names_of_an_inner_network_do_not_name_an_outer_head():
+    inner, outer = Right(), nn.Linear(3, 2)
+    inner.classes = ["eel", "dog", "cat"]
+    outer.load_state_dict({"weight": torch.eye(2, 3), "bias": torch.zeros(2)})
+    two = replace(SPLIT.take(np.flatnonzero(SPLIT.labels < 2)), class_names=("cat", "dog"))
+    assert evaluate(nn.Sequential(inner, outer), replace(two, bias=None)).accuracy == 1
+
+
 def test_numbered_classes_in_the_order_of_text_are_told_of():
     model = Right(lambda z, y: y[:, [0, 2, 1]])
     split = replace(SPLIT.take(np.arange(6)), class_names=("0", "2", "1"))

@@ -109,6 +109,7 @@ def test_a_loaded_hugging_face_model_brings_its_names_and_normalisation(tmp_path
     mean, std = (torch.tensor(values).view(3, 1, 1) for values in PROCESSORS["plain"].values())
     torch.testing.assert_close(subject.logits(IMAGES), model((IMAGES - mean) / std).logits)
     assert subject.class_names == tuple(NAMES)
+    assert wrap(tmp_path, size=12).logits(IMAGES).shape == (4, 3)
     with pytest.warns(DGWWarning, match="expect normalised"):
         wrap(model)
     model.classifier = nn.Linear(8, 5)
