@@ -65,12 +65,14 @@ def _described(dataset: "Dataset") -> list[dict[str, Any]]:
 
 def _sizes(results: list[dict[str, Any]]) -> list[Any]:
     first = results[0]
+    classes = f"{len(first['class_names'])} classes" if first["class_names"][1:] else "1 class"
+    classes = "no labels" if first["class_names"] == ["unlabelled"] else classes
     heading = (
-        f"{first['data']}: {len(first['class_names'])} classes, "
+        f"{first['data']}: {classes}, "
         f"{' x '.join(map(str, first['image_size']))} pixels, fingerprint {first['fingerprint']}"
     )
     rows = []
-    for result in results:
+    for result in (result for result in results if result["size"]):
         size, count = result["size"], result["conflicting"]
         shares = ("-", "-") if count is None else (f"{count:,}", percent(count / size))
         rows.append((result["split"], f"{size:,}", *shares))
@@ -79,25 +81,32 @@ def _sizes(results: list[dict[str, Any]]) -> list[Any]:
 
 def _groups(results: list[dict[str, Any]]) -> list[Any]:
     shown: list[Any] = []
-    for result in results:
-        counts = result["group_counts"] or [[count] for count in result["class_counts"]]
-        columns = result["bias_names"][:_SHOWN] if result["group_counts"] else ["Images"]
-        rows = [
-            [name, *(f"{count:,}" for count in row[:_SHOWN])]
-            for name, row in zip(result["class_names"][:_SHOWN], counts, strict=False)
-        ]
-        if result["group_counts"]:
-            for row, aligned in zip(rows, result["aligned_bias"], strict=False):
-                if aligned < _SHOWN:
-                    row[1 + aligned] = f"*{row[1 + aligned]}"
-        shown.append(table((result["split"].capitalize(), *columns), rows))
-    first = results[0]
-    if max(len(first["class_names"]), len(first["bias_names"])) > _SHOWN:
+    classes = results[0]["class_names"]
+    most = len(classes)
+    for result in (result for result in results if result["size"] and classes != ["unlabelled"]):
+        title, attributes = result["split"].capitalize(), result["attributes"]
+        if not attributes:
+            counts = (f"{count:,}" for count in result["class_counts"])
+            shown.append(table((title, "Images"), zip(classes[:_SHOWN], counts, strict=False)))
+        for name, one in attributes.items():
+            rows = [
+                [
+                    label,
+                    *(f"{'*' * star}{n:,}" for n, star in zip(row[:_SHOWN], stars, strict=False)),
+                ]
+                for label, row, stars in zip(
+                    classes[:_SHOWN], one["group_counts"], one["goes_with"], strict=False
+                )
+            ]
+            heading = f"{title}, by {name}" if len(attributes) > 1 else title
+            shown.append(table((heading, *one["values"][:_SHOWN]), rows))
+            most = max(most, len(one["values"]))
+    if most > _SHOWN:
         shown.append(
             f"The first {_SHOWN} classes and bias values are shown; --json gives them all."
         )
-    if first["bias_names"]:
-        return [*shown, "* marks each class's aligned bias value."]
+    if any(result["attributes"] for result in results):
+        return [*shown, "* marks the bias values that are over-represented in a class in training."]
     return [*shown, "There are no bias labels, so aligned and conflicting images are not counted."]
 
 
@@ -108,7 +117,8 @@ def _draw(figure: "Figure", dataset: "Dataset") -> None:
     from dgw_interp.plots import layout
     from dgw_interp.plots.contact_sheet import contact_sheet
 
-    splits = [dataset.split(part) for part in sets.SPLITS]
+    parts = [part for part in sets.SPLITS if len(dataset.split(part))]
+    splits = [dataset.split(part) for part in parts]
     grids = [summary.examples(split, _SHOWN) for split in splits]
     rows, columns = len(grids[0]), max(grid.shape[1] for grid in grids)
     cell = 0.42 if max(rows, columns) > 4 else 0.8
@@ -121,8 +131,9 @@ def _draw(figure: "Figure", dataset: "Dataset") -> None:
         )
     if max(len(train.class_names), len(train.bias_names)) > _SHOWN:
         told += f" At most {_SHOWN} classes and bias values are shown."
-    with layout.panels(figure, Look(), 1, 3, natural=3 * (cell * columns + 0.6)) as panels:
-        for ax, part, split, grid in zip(panels.axes.flat, sets.SPLITS, splits, grids, strict=True):
+    natural = max(3, len(parts) * (cell * columns + 0.6))
+    with layout.panels(figure, Look(), 1, len(parts), natural=natural) as panels:
+        for ax, part, split, grid in zip(panels.axes.flat, parts, splits, grids, strict=True):
             groups: dict[str, Any] = {"rows": split.class_names, "aspects": split.aspects}
             if split.bias is not None:
                 groups |= {"columns": split.bias_names, "framed": split.aligned_bias}

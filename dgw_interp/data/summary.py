@@ -25,6 +25,15 @@ def describe(dataset: Dataset, part: str) -> dict[str, Any]:
         "bias_names": list(split.bias_names),
         "aligned_bias": list(split.aligned_bias),
         "group_counts": None if conflicting is None else counts.tolist(),
+        "attributes": {
+            name: {
+                "values": list(one.names),
+                "group_counts": group_counts(split.by(name)).tolist(),
+                "goes_with": split.by(name).goes_with.tolist(),
+            }
+            for name, one in split.attributes.items()
+        },
+        "regions": list(split.regions),
         "fingerprint": dataset.fingerprint,
     }
 

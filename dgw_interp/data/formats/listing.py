@@ -240,5 +240,5 @@ def _warn_of_depth(facts: Sequence[Facts], images: np.ndarray, source: str) -> N
         warn(
             f"The {deep[0].depth} images of {source} hold values from {low:g} to "
             f"{max(one.high for one in deep):g}, so in 8 bits they come out {result}. "
-            f"Pass --pixel-range {min(low, 0):g} {high:g} to use the whole range of brightness."
+            f"Pass --pixel-range {min(low, 0):.10g} {high:.10g} to spread them from black to white."
         )

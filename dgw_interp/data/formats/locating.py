@@ -1,6 +1,7 @@
 """Finding the files that a table's cells name."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -28,14 +29,14 @@ class Locator:
     def by_id(self, cell: str) -> list[str]:
         """The images whose path ends in `cell`, with or without its extension.
 
-        Of several, those in a folder named like the table win, as `train/` does for `train.csv`.
+        Of several, those in a folder named like the table win, as `train/` does for `train.csv`,
+        and masks lose.
         """
         found = self._index.get(cell.replace("\\", "/").removeprefix("./").casefold(), [])
-        for kept in (
-            [path for path in found if self._preferred in path.casefold().rpartition("/")[0]],
-            [path for path in found if not any(word in path.lower() for word in ("mask", "segm"))],
-        ):
-            found = kept or found
+        if len(found) > 1:
+            found = [path for path in found if not re.search("(?i)mask|segm", path)] or found
+            own = [path for path in found if self._preferred in path.casefold().rpartition("/")[0]]
+            found = own or found
         return found
 
     @cached_property

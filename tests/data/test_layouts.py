@@ -1,0 +1,195 @@
+"""Tables and folders as public data sets lay them out. Each must equal its clean form."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from image_files import joined, save, write_table
+from PIL import Image
+
+from dgw_interp import configure
+from dgw_interp.data import dataset
+from dgw_interp.data.split import UNLABELLED
+from dgw_interp.errors import DGWError, DGWWarning
+
+CLASSES = ("cat", "dog")
+ROWS = [(f"shots/IMG_{n:02}.png", CLASSES[n % 2]) for n in range(20)]
+
+
+@pytest.fixture
+def clean(tmp_path):
+    for number, (path, _) in enumerate(ROWS):
+        save(tmp_path / path, number)
+    return dataset(write_table(tmp_path, [("path", "label"), *ROWS], "clean.csv"))
+
+
+def records():
+    return [{"file_name": path, "label": label} for path, label in ROWS]
+
+
+FORMS = {
+    "a running number": joined([("image_id", "photo", "label"), *((7, *row) for row in ROWS)]),
+    "ids": joined([("image_id", "label"), *((path[6:-4], y) for path, y in ROWS)]),
+    "ids under another heading": joined([("id", "label"), *((p[6:-4], y) for p, y in ROWS)]),
+    "no header": joined(ROWS),
+    "no header, label first": joined([row[::-1] for row in ROWS], "\t"),
+    "no header, spaces": joined(ROWS, " "),
+    "R's row numbers": joined([("path", "label"), *((n, *row) for n, row in enumerate(ROWS))]),
+    "R's row names": joined([("label",), *ROWS]),
+    "one-hot": joined(
+        [("image", "male", *CLASSES), *((p, 1, float(y == "cat"), y == "dog") for p, y in ROWS)]
+    ),
+    "json lines": "".join(json.dumps(row) + "\n" for row in records()),
+    "json": json.dumps(records(), indent=1),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_table_in_another_form(tmp_path, clean, form):
+    (tmp_path / "other.txt").write_text(FORMS[form])
+    other = dataset(tmp_path / "other.txt")
+    assert (other.fingerprint, other.train.class_names) == (clean.fingerprint, CLASSES)
+    assert other.train.files == clean.train.files
+
+
+def test_an_id_that_fits_two_files_is_refused(tmp_path, clean):
+    save(tmp_path / "shots/IMG_03.jpg")
+    (tmp_path / "ids.csv").write_text(FORMS["ids"])
+    with pytest.raises(DGWError, match=r"line 5: IMG_03 \(it fits several files"):
+        dataset(tmp_path / "ids.csv")
+
+
+def relabelled(tmp_path, labels, **options):
+    body = [(path, labels[n % len(labels)]) for n, (path, _) in enumerate(ROWS)]
+    return dataset(write_table(tmp_path, [("path", "label"), *body]), **options)
+
+
+def test_numbers_and_gaps_among_labels(tmp_path, clean):
+    assert relabelled(tmp_path, ["0", "1", "0.0", "1.0"]).fingerprint == clean.fingerprint
+    assert relabelled(tmp_path, ["0.0", "1.0"]).train.class_names == ("0.0", "1.0")
+    for gap in ("nan", "NA", "#N/A"):
+        with pytest.raises(DGWError, match=f"6 of the 20 .*no label: it says {gap}"):
+            relabelled(tmp_path, ["0", "1", gap])
+    with pytest.warns(DGWWarning, match="'nan', which may stand for a missing value"):
+        relabelled(tmp_path, ["cat", "dog", "nan"])
+
+
+@pytest.mark.parametrize("both", ["a|b", "a;b", "a b", "\"['a', 'b']\""])
+def test_several_labels_in_a_cell_are_pointed_out(tmp_path, clean, both):
+    with pytest.warns(DGWWarning, match="several labels"):
+        relabelled(tmp_path, ["a", "b", both])
+
+
+@pytest.mark.parametrize(
+    ("heading", "held", "rest"),
+    [("is_valid", True, False), ("is_train", 0, 1), ("fold", "Testing", "train_set")],
+)
+def test_a_column_that_marks_the_splits(tmp_path, clean, heading, held, rest):
+    body = [(*row, held if n >= 14 else rest) for n, row in enumerate(ROWS)]
+    table = write_table(tmp_path, [("path", "label", heading), *body])
+    assert dataset(table, split_column=heading).test.files == tuple(p for p, _ in ROWS[14:])
+    with pytest.warns(DGWWarning, match=f"'{heading}' .* seems to mark splits"):
+        dataset(table)
+
+
+@pytest.mark.parametrize(
+    "places",
+    [
+        ("Training/{}", "Testing/{}"),
+        ("seg_train/seg_train/{}", "seg_test/seg_test/{}"),
+        ("archive/trainingSet/{}", "archive/test_set/{}"),
+        ("train2017/{}", "val2017/{}"),
+        ("train/{}_", "test/{}_"),
+    ],
+)
+def test_split_folders_by_other_names(tmp_path, places):
+    for n, (_, label) in enumerate(ROWS):
+        place = places[n >= 14].format(label)
+        save(tmp_path / (f"{place}{n}.png" if place.endswith("_") else f"{place}/{n}.png"), n)
+    made = dataset(tmp_path)
+    assert (made.test.class_names, len(made.test), made.test.drawn) == (CLASSES, 6, False)
+    assert made.validation.drawn
+
+
+def test_classes_named_like_splits_stay_classes(tmp_path):
+    for n in range(20):
+        save(tmp_path / ("test_tube", "toy_train")[n % 2] / f"{n}.png", n)
+    assert dataset(tmp_path).train.class_names == ("test_tube", "toy_train")
+
+
+@pytest.mark.parametrize("table", ["{}/metadata.csv", "{}.csv"])
+def test_a_table_for_each_split(tmp_path, table):
+    for part, numbers in (("train", range(14)), ("test", range(6))):
+        for n in numbers:
+            save(tmp_path / part / f"{n}.png", (len(part), n))
+        body = [(f"{n}.png", CLASSES[n % 2]) for n in numbers]
+        write_table(tmp_path, [("file_name", "label"), *body], table.format(part))
+    assert dataset(tmp_path).test.files == tuple(f"test/{n}.png" for n in range(6))
+
+
+def test_data_that_only_tests(tmp_path, clean, cli):
+    rows = [("path", "label", "split"), *((*row, "test") for row in ROWS)]
+    tested, flat = dataset(write_table(tmp_path, rows)), dataset(tmp_path / "shots")
+    assert (tested.test.class_names, flat.test.class_names) == (CLASSES, UNLABELLED)
+    for made in (tested, flat):
+        assert (len(made.train), len(made.test), len(made.split("all"))) == (0, 20, 20)
+        assert made.test.paths == tuple(str(tmp_path / path) for path, _ in ROWS)
+        with pytest.raises(DGWError, match=r"train split|class folders"):
+            configure("vanilla", made)
+    assert "no labels" in cli("data", "describe", "--data", "shots", "--out", "o").out
+
+
+def test_several_and_continuous_bias_columns(tmp_path, clean, cli):
+    body = [(*row, "fm"[n % 2], 20.5 + n, "" if n < 3 else "x") for n, row in enumerate(ROWS)]
+    table = write_table(tmp_path, [("path", "label", "sex", "age", "site"), *body])
+    made = dataset(table, bias_column=["sex", "age", "site"])
+    assert made.fingerprint == dataset(table, bias_column="sex").fingerprint
+    whole = made.split("all")
+    ages = whole.by("age")
+    assert ages.bias_names == ("20.5 to 24.5", "25.5 to 29.5", "30.5 to 34.5", "35.5 to 39.5")
+    assert ages.bias.tolist() == [int(name[-6:-4]) // 5 for name in whole.files]
+    assert whole.attributes["site"].names == ("unknown", "x")
+    kept = dataset(table, bias_column="age", bias_bins=0)
+    assert len(kept.test.bias_names) == 20
+    assert kept.test.files == dataset(table, bias_column="age").test.files
+    assert "by age" in cli("data", "describe", "--data", table, "--bias-column", "sex", "age").out
+
+
+def test_several_values_may_go_with_a_class(tmp_path):
+    body = [(f"{n}.png", n % 2, "ACBDACBDE"[n % 4 if n < 72 else 8]) for n in range(80)]
+    for n, (path, *_) in enumerate(body):
+        save(tmp_path / path, n)
+    train = dataset(write_table(tmp_path, [("path", "label", "bias"), *body])).train
+    assert train.goes_with.tolist() == [[1, 1, 0, 0, 0], [0, 0, 1, 1, 0]]
+    assert (train.conflicting == (train.bias == 4)).all()
+    moved = train.with_classes(("1", "new", "0"), [2, 0])
+    assert (moved.conflicting == train.conflicting).all() and not moved.goes_with[1].any()
+
+
+@pytest.mark.parametrize(
+    ("kind", "suffix", "low", "high"),
+    [(np.uint16, "png", 0, 4095), (np.float32, "tif", -1000, 3000), (np.int32, "tif", 0, 10**6)],
+)
+def test_deep_images_name_the_range_that_reads_them(tmp_path, kind, suffix, low, high):
+    ramp = np.linspace(0, 1, 64).reshape(8, 8)
+    for n in range(12):
+        (folder := tmp_path / "ab"[n % 2]).mkdir(exist_ok=True)
+        values = np.roll(low + (high - low) * ramp, n).round().astype(kind)
+        Image.fromarray(values).save(folder / f"{n}.{suffix}")
+    with pytest.warns(DGWWarning, match=f"--pixel-range {low} {high} "):
+        dataset(tmp_path)
+    read = dataset(tmp_path, pixel_range=(low, high)).test.images[0, 0]
+    assert np.sort(read.ravel()) == pytest.approx(255 * ramp.ravel(), abs=0.6)
+
+
+def test_names_that_standard_output_cannot_encode(tmp_path, clean):
+    body = [(path, "猫ł"[y == "dog"]) for path, y in ROWS]
+    table = write_table(tmp_path, [("path", "label"), *body])
+    command = [sys.executable, "-m", "dgw_interp", "data", "describe", "--data", table]
+    ran = subprocess.run(
+        command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True
+    )
+    assert ran.returncode == 0 and rb"\u732b" in ran.stdout
