@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from dgw_interp.errors import DGWError
+from dgw_interp.text import read_text
 
 if TYPE_CHECKING:
     from dgw_interp.subject.base import Subject
@@ -80,37 +81,24 @@ class ModelOptions:
 
 def read_class_names(path: Path) -> Any:
     """A name on each line; or in JSON a list, a table of numbers and names, or a `config.json`."""
-    from dgw_interp.data.formats.text import read_text
-
-    if not path.is_file() or path.stat().st_size > _MAX_NAMES_BYTES:
+    if not path.is_file() or path.suffix.lower() in (".csv", ".tsv"):
         raise DGWError(
-            f"--class-names {path} is no file of up to 16 MiB. Give a file with a name on each "
-            "line, or two or more names."
+            f"--class-names {path} is no file of text or JSON. Give a .txt file with a name on "
+            "each line and no heading, or two or more names."
         )
-    text = read_text(path).lstrip("\ufeff")
-    if path.suffix.lower() != ".json":
-        names: Any = _lines(text)
-    else:
-        try:
-            names = json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise DGWError(f"{path} is not valid JSON: {error}. Mend it.") from error
-        names = names.get("id2label", names) if isinstance(names, dict) else names
+    text = read_text(path, _MAX_NAMES_BYTES)
+    try:
+        names = json.loads(text) if path.suffix.lower() == ".json" else _lines(text)
+    except (ValueError, RecursionError) as error:
+        raise DGWError(f"{path} is not valid JSON: {error}. Mend it.") from error
+    names = names.get("id2label", names) if isinstance(names, dict) else names
     if not isinstance(names, list | dict) or len(names) < 2:
         raise DGWError(f"{path} names fewer than two classes. Put one name on each line.")
     return names
 
 
-def _lines(text: str) -> list[str] | dict[str, str]:
-    """The names, or a table if every line starts with a number, as in `0 cat` or `0,cat`."""
-    lines = [line.strip() for line in text.splitlines() if line.strip(" \t,;")]
-    numbered = [re.fullmatch(r"(\d+)(?:\s*[,;:\t]\s*|\s+)(.+)", line) for line in lines]
-    if all(numbered[1:]):
-        table = {str(int(found[1][:9])): _unquoted(found[2]) for found in numbered if found}
-        if len(table) > 1 and set(table) == set(map(str, range(sum(map(bool, numbered))))):
-            return table
-    return list(map(_unquoted, lines))
-
-
-def _unquoted(name: str) -> str:
-    return name[1:-1].replace('""', '"') if re.fullmatch(r'".+"', name) else name
+def _lines(text: str) -> list[str]:
+    """The names, without their positions if every line starts with its own, as in `0 cat`."""
+    lines = [" ".join(line.split()) for line in text.splitlines() if line.strip()]
+    numbered = [re.fullmatch(rf"{at}[,:]? (.+)", line) for at, line in enumerate(lines)]
+    return [found[1] for found in numbered if found] if all(numbered) else lines

@@ -254,7 +254,6 @@ def test_flags_override_what_a_model_file_says(tmp_path):
     [
         ("a.txt", "crème\r\n\r\n b c \r\n".encode("utf-8-sig")),
         ("a.txt", "crème\nb c".encode("utf-16")),
-        ("a.csv", 'id,name\n1,"b c"\n0,crème\n,\n'.encode()),
         ("a.txt", "0 crème\n1 b c".encode()),
         ("a.json", json.dumps(["crème", "b c"]).encode()),
         ("a.json", json.dumps({"b c": 1, "crème": 0}).encode()),
