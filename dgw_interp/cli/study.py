@@ -35,6 +35,7 @@ def command(
     render_only: bool = False,
     only: Annotated[tuple[str, ...], _SEVERAL] = (),
     limit: int | None = None,
+    width: str | None = None,
     device: Annotated[tuple[str, ...], _SEVERAL] = (),
     workers: int | None = None,
     slurm: bool = False,
@@ -54,11 +55,13 @@ def command(
     dry_run
         List the runs with their state, and estimate their time.
     render_only
-        Train nothing. Cells of runs that are not done stay empty.
+        Train nothing. Where checkpoints are gone, use the numbers stored in --out.
     only
         Make only these tables and figures, and train only what they need.
     limit
         Draw figures from at most this many images. Tables are not affected.
+    width
+        Draw every figure at this width: column, page or inches.
     device
         One or more of auto (every GPU), cpu, cuda, cuda:N and mps.
     workers
@@ -70,7 +73,8 @@ def command(
     data_root
         Where the named sets' files are. Also read from DGW_INTERP_DATA.
     """
-    from dgw_interp.study.folder import read_manifest
+    from dgw_interp.config.look import Look
+    from dgw_interp.study.folder import Entry, read_manifest
     from dgw_interp.study.spec.reader import read_study
 
     study = read_study(file.expanduser())
@@ -88,7 +92,8 @@ def command(
         )
     if limit is not None and limit < 10:
         raise DGWError(f"--limit must be at least 10, not {limit}.")
-    read_manifest(out)
+    Look(width=width)
+    entry = read_manifest(out).get(study.name, Entry())
 
     from dgw_interp.study.finished import Finished
     from dgw_interp.study.render import render
@@ -97,8 +102,9 @@ def command(
     from dgw_interp.study.run.plan import make_plan
     from dgw_interp.study.run.slurm import require_slurm
     from dgw_interp.study.run.tensorboard import require_tensorboard
+    from dgw_interp.study.stored import Earlier
 
-    outputs, points = runner.choose(study, only)
+    outputs, points = runner.choose(study, only, width)
     training = not (dry_run or render_only)
     # A login node need not have the device that the jobs will get.
     here = worker_devices(() if slurm else device, workers)
@@ -106,7 +112,7 @@ def command(
         require_slurm()
     if tensorboard:
         require_tensorboard()
-    plan = make_plan(study, points, runs, data_root)
+    plan = make_plan(study, points, runs, data_root, Earlier(out, entry))
     statuses = runner.survey(plan)
     if dry_run:
         seconds = runner.estimates(plan, statuses, here[0])
@@ -117,9 +123,12 @@ def command(
         _train(plan, statuses, runner.Where(devices=devices, slurm=slurm, boards=boards))
     if boards:
         runner.write_boards(plan, statuses, boards)
+    runner.fall_back(plan, statuses)
     finished = Finished(plan, statuses, here[0])
     rendered = render(finished, outputs, out, limit)
-    results = [finished.describe(p) | {"detail": statuses[p].detail} for p in plan.points]
+    results = [
+        finished.describe(p) | {"state": s.state, "detail": s.detail} for p, s in statuses.items()
+    ]
     unfinished = training and len(finished.records) < len(plan.points)
     shown = _summary(plan, statuses, rendered)
     return Reply(results, rendered.files, shown, int(unfinished or bool(rendered.failures)))
@@ -220,11 +229,13 @@ def _summary(plan: "Plan", statuses: "Statuses", rendered: "Rendered") -> list[R
     if lacking := [
         f"{plan.name(point)} ({found.state})"
         for point, found in statuses.items()
-        if found.state != "done"
+        if found.state not in ("done", "stored")
     ]:
         warn(f"These runs are not done, so their cells are empty: {some(lacking, 20)}.")
     if rendered.skipped:
         warn(f"These figures wait for their runs: {some(rendered.skipped, 20)}.")
+    for name, need in rendered.unchanged.items():
+        warn(f"{name} was not drawn again, and any earlier files of it are unchanged. {need}")
     for name, failure in rendered.failures.items():
         warn(f"{name} could not be made. {failure}")
     return [*shown, f"{_tally(statuses)}."]

@@ -1,37 +1,24 @@
 """The finished runs of a study, as tables and figures read them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from dgw_interp.analysis.entry import resolved
 from dgw_interp.checkpoint.record import Record
 from dgw_interp.data import Dataset
 from dgw_interp.errors import DGWError
+from dgw_interp.files import plain
 from dgw_interp.study.metrics.registry import ACCURACIES, METRICS
 from dgw_interp.study.run.plan import Plan, dataset_of
 from dgw_interp.study.run.status import Status
 from dgw_interp.study.spec.model import Point
+from dgw_interp.study.stored import Kept, NotStoredError, portable
 from dgw_interp.subject.base import Subject
 from dgw_interp.subject.trained import load
 
 
-def own_path(record: Record) -> str:
-    """The test path of the accuracies that training recorded."""
-    return getattr(record.config, "path", "direct")
-
-
-def rule_of(record: Record) -> str:
-    """The rule that kept a step. `oracle` alone is reserved for a metric's own best value."""
-    return "oracle-selected" if record.selection == "oracle" else record.selection
-
-
-def has_path(record: Record, path: str) -> bool:
-    """Only DGW with latent tokens can predict by either path."""
-    return path == own_path(record) or getattr(record.config, "tokens", None) == "latent"
-
-
 class Finished:
-    """Records, models and scores by point. A run that is not done has none."""
+    """Models and numbers by point. A run whose checkpoint is gone has only its stored numbers."""
 
     def __init__(self, plan: Plan, statuses: Mapping[Point, Status], device: str) -> None:
         self.plan, self.statuses, self.device = plan, statuses, device
@@ -40,10 +27,17 @@ class Finished:
             for point, status in statuses.items()
             if status.state == "done" and status.record
         }
+        self.kept = {p: kept for p, kept in plan.earlier.items() if statuses[p].state == "stored"}
+        for point, record in self.records.items():
+            self.kept[point] = kept = Kept.of(record)
+            if (earlier := plan.earlier.get(point)) and earlier.identity == kept.identity:
+                kept.numbers.update(earlier.numbers | kept.numbers)
         self._scores: dict[tuple[Point, str, Any], Any] = {}
 
     def dataset(self, point: Point) -> Dataset:
         """The data that a run was trained on."""
+        if point not in self.plan.runs:
+            raise NotStoredError(f"It needs the images of {point.data}.")
         return dataset_of(self.plan.runs[point].recipe)
 
     def subject(self, point: Point, path: str | None = None) -> Subject:
@@ -56,29 +50,65 @@ class Finished:
         subject.name = self.plan.labels[point.run]
         return subject
 
-    def score(self, point: Point, metric: str, path: str) -> float | None:
-        """A test metric of the kept weights."""
-        record, about = self.records[point], METRICS[metric]
-        if about.recorded and path == own_path(record):
-            return record.selected(metric)
-        if (key := (point, path, about.compute)) not in self._scores:
-            # Both paths are scored on the images that training scored.
-            limit = record.config.eval_limit if about.recorded else None
-            test = self.dataset(point).test.sample(limit or None)
-            self._scores[key] = resolved(about.compute)(self.subject(point, path), test)
-        found = self._scores[key]
-        value = found[metric] if isinstance(found, Mapping) else found
-        return value.item() if hasattr(value, "item") else value
+    def number(self, point: Point, key: str, read: Callable[[Record], Any] | None = None) -> Any:
+        """One of a run's `Kept.numbers`: from its checkpoint if that is there, or as stored."""
+        numbers = self.kept[point].numbers
+        if read and point in self.records:
+            numbers[key] = plain(read(self.records[point]))
+        if key not in numbers:
+            raise NotStoredError(
+                f"It needs the checkpoint of {self.plan.name(point)}, since {key} is not stored."
+            )
+        return numbers[key]
+
+    def score(self, point: Point, metric: str, path: str | None = None) -> float | None:
+        """A test metric of the kept weights, by default on the run's own path."""
+        about, own = METRICS[metric], self.kept[point].paths[0]
+        path = path or own
+
+        def compute(record: Record) -> Any:
+            if (key := (point, path, about.compute)) not in self._scores:
+                # Both paths are scored on the images that training scored.
+                limit = record.config.eval_limit if about.recorded else None
+                test = self.dataset(point).test.sample(limit or None)
+                self._scores[key] = resolved(about.compute)(self.subject(point, path), test)
+            found = self._scores[key]
+            return found[metric] if isinstance(found, Mapping) else found
+
+        recorded = about.recorded and path == own
+        return self.number(point, f"{path}/{metric}", None if recorded else compute)
+
+    def curve(self, point: Point, part: str, metric: str) -> dict[int, float | None]:
+        """By step, one of the `losses`, or a metric on `validation` or `test` data."""
+
+        def column(record: Record) -> list[float | None]:
+            return [entry[part].get(metric) for entry in record.history]
+
+        steps = self.number(point, "curve/steps", lambda r: [entry["step"] for entry in r.history])
+        values = self.number(point, f"curve/{part}/{metric}", column)
+        if len(steps) != len(values):
+            raise NotStoredError(f"The stored curves of {self.plan.name(point)} are incomplete.")
+        return dict(zip(steps, values, strict=True))
 
     def describe(self, point: Point) -> dict[str, Any]:
         """A run's state and, if it is done, its headline numbers. It holds no path."""
-        status, run = self.statuses[point], self.plan.runs.get(point)
+        status, config = self.statuses[point], self.plan.config(point)
         about: dict[str, Any] = {"name": self.plan.name(point), **vars(point)}
         about |= {"state": status.state, "trained_steps": status.steps}
-        if run:
-            about |= {"steps": run.config.steps, "encoder": run.config.encoder}
-        if record := self.records.get(point):
-            about |= {"selection": record.selection, "kept_step": record.step}
-            about |= {metric: record.selected(metric) for metric in ACCURACIES}
-            about |= {"oracle_accuracy": record.oracle(), "fingerprint": record.fingerprint}
+        if config:
+            about |= {"steps": config.steps, "encoder": config.encoder}
+        if kept := self.kept.get(point):
+            about |= {"state": "done", "trained_steps": kept.trained_steps}
+            about |= {"selection": kept.selection, "rule": kept.rule, "kept_step": kept.kept_step}
+            about |= {name: kept.numbers.get(f"{kept.paths[0]}/{name}") for name in ACCURACIES}
+            about |= {"oracle_accuracy": kept.numbers.get("oracle/accuracy")}
+            about |= {"fingerprint": kept.fingerprint, "bias_labels": kept.usage.words}
         return about
+
+    def entry(self, point: Point) -> dict[str, Any]:
+        """All that `study.json` keeps of a run."""
+        entry = self.describe(point)
+        if config := self.plan.config(point):
+            entry["recipe"] = portable(self.plan.study.data[point.data].recipe)
+            entry |= {"settings": self.plan.settings[point], "config": config.to_dict()}
+        return plain(entry | (self.kept[point].to_entry() if point in self.kept else {}))

@@ -28,6 +28,8 @@ class Entry(BaseModel):
     runs: dict[str, dict[str, Any]] = {}
     outputs: dict[str, Files] = {}
     stale: Files = []
+    replaced: list[dict[str, Any]] = []
+    """Finished runs that the study file no longer asks for, in case it does again."""
 
 
 class _Manifest(BaseModel):
@@ -63,7 +65,10 @@ def read_manifest(folder: Path) -> dict[str, Entry]:
 def write_manifest(folder: Path, studies: dict[str, Entry]) -> Path:
     """Replace `study.json`."""
     values: dict[str, Any] = {"format_version": FORMAT_VERSION, "package_version": __version__}
-    values["studies"] = {name: vars(entry) for name, entry in sorted(studies.items())}
+    values["studies"] = {
+        name: entry.model_dump(exclude=None if entry.replaced else {"replaced"})
+        for name, entry in sorted(studies.items())
+    }
     return write(folder / MANIFEST, to_json(values))
 
 

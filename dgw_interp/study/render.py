@@ -1,6 +1,7 @@
 """Writing a study's tables and figures, and `study.json`."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,6 +16,7 @@ from dgw_interp.study.finished import Finished
 from dgw_interp.study.folder import Entry, read_manifest, sole_renderer, write_manifest
 from dgw_interp.study.spec.model import Figure, Output, Point, Table
 from dgw_interp.study.spec.outputs import panels
+from dgw_interp.study.stored import NotStoredError
 from dgw_interp.study.tables import formats
 from dgw_interp.study.tables.cells import cells_of
 from dgw_interp.study.tables.layout import Sheet, sheet_of
@@ -28,6 +30,8 @@ class Rendered:
     sheets: list[Sheet] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     """Figures whose runs are not done."""
+    unchanged: dict[str, str] = field(default_factory=dict)
+    """Figures that the stored numbers cannot give, with what each needs."""
     failures: dict[str, str] = field(default_factory=dict)
 
 
@@ -36,7 +40,7 @@ def _table(table: Table, finished: Finished, out: Path, rendered: Rendered) -> l
     sheet = sheet_of(table, cells, finished.plan)
     numbers = {
         "name": table.name,
-        "caption": table.caption,
+        "caption": sheet.caption,
         "spread": table.spread,
         "quoted_from": table.quoted and table.quoted.source,
         "notes": sheet.notes,
@@ -58,9 +62,9 @@ def _jobs(
     """The parts of an output that can fail one by one."""
 
     def draw(figure: Figure, stem: str, points: Sequence[Point]) -> list[Path]:
-        if all(point in finished.records for point in points):
+        if all(point in finished.kept for point in points):
             logging.getLogger("dgw_interp").info("Drawing %s.", stem)
-        if made := picture(figure, stem, points, finished, limit):
+        if made := picture(figure, stem, points, finished, limit, out):
             return made.save(out, figure.formats)
         rendered.skipped.append(stem)
         return []
@@ -72,13 +76,13 @@ def _jobs(
             yield stem, partial(draw, output, stem, points)
 
 
-def _run_entry(point: Point, finished: Finished) -> dict[str, Any]:
-    entry = finished.describe(point)
-    if run := finished.plan.runs.get(point):
-        recipe = {k: v for k, v in run.recipe.to_dict().items() if k not in ("root", "image_root")}
-        recipe["source"] = Path(run.recipe.source).name
-        entry |= {"recipe": recipe, "config": run.config.to_dict()}
-    return entry
+def _replaced(earlier: Entry, runs: dict[str, dict[str, Any]]) -> list[dict[str, Any]]:
+    def key(run: dict[str, Any]) -> str:
+        return str([run.get(part) for part in ("name", "fingerprint", "kept_step", "accuracy")])
+
+    before = {key(run): run for run in (*earlier.replaced, *earlier.runs.values())}
+    now = set(map(key, runs.values()))
+    return [run for name, run in before.items() if run.get("state") == "done" and name not in now]
 
 
 def _updated(earlier: Entry, finished: Finished, written: dict[str, list[str]], out: Path) -> Entry:
@@ -92,10 +96,10 @@ def _updated(earlier: Entry, finished: Finished, written: dict[str, list[str]], 
     stale = [file for file in before if file not in current and (out / file).exists()]
     if stale:
         warn(f"These files in {out} are left from an earlier rendering: {', '.join(stale)}.")
-    runs = {finished.plan.name(p): _run_entry(p, finished) for p in finished.plan.points}
+    runs = {finished.plan.name(point): finished.entry(point) for point in finished.plan.points}
     if len(written) < len(names):
         runs = earlier.runs | runs
-    return Entry(runs=runs, outputs=outputs, stale=stale)
+    return Entry(runs=runs, outputs=outputs, stale=stale, replaced=_replaced(earlier, runs))
 
 
 def render(finished: Finished, outputs: Sequence[Output], out: Path, limit: int | None) -> Rendered:
@@ -106,12 +110,19 @@ def render(finished: Finished, outputs: Sequence[Output], out: Path, limit: int 
         studies = read_manifest(out)
         for output in outputs:
             files: list[Path] = []
+            left: list[str] = []
             for stem, job in _jobs(output, finished, out, limit, rendered):
                 try:
                     files += job()
+                except NotStoredError as error:
+                    rendered.unchanged[stem] = str(error)
+                    earlier = studies.get(name, Entry()).outputs.get(output.name, ())
+                    left += [
+                        file for file in earlier if re.match(rf"{re.escape(stem)}(\.|-by-)", file)
+                    ]
                 except DGWError as error:
                     rendered.failures[stem] = str(error)
-            written[output.name] = [file.name for file in files]
+            written[output.name] = [*(file.name for file in files), *left]
             rendered.files += files
         ours = {file.name for file in rendered.files}
         for other in studies.keys() - {name}:

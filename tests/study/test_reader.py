@@ -45,6 +45,21 @@ def test_grids_multiply_out_and_overlap():
     assert study.variants["dgw-r"].settings == {"broadcast": "residual"}
 
 
+def test_a_sweep_multiplies_runs_and_wins_over_their_settings():
+    study = parse(
+        "[runs]\nours = { method = 'lfa', lr = 5, q = 0.5 }\n[[grid]]\ndata = 'cmnist'\n"
+        "sweep = { lr = [1e-05, 0.1], flip = [true, false] }\n[[table]]\nname = 't'\nruns = 'ours'"
+    )
+    assert study.tables[0].runs == tuple(point.run for point in study.points)
+    settings = plan._settings(study)[Point("cmnist-0.5", "ours-lr-1e-05-flip-false", 0)]
+    assert len(study.points) == 4 and settings == {
+        "method": "lfa",
+        "lr": 1e-5,
+        "q": 0.5,
+        "flip": False,
+    }
+
+
 def test_paths_start_from_the_file():
     study = parse('[grid]\nruns = "lfa"\ndata = { source = "a/labels.csv", image_root = "../b" }')
     recipe = study.data["labels"].recipe
@@ -102,6 +117,16 @@ def test_a_figure_has_a_picture_for_each_data_set_seed_and_model():
         (TABLE + "quoted = { source = 's', nll.cmnist-mini-5.lfb = 1 }", "Did you mean 'lfa'"),
         (TABLE + "quoted = { source = 's', nll.cmnist-0.5.lfa = 1 }", "Put quotes around"),
         (TABLE + '[[figure]]\nname = "T"\nkind = "cka"', "Two tables or figures"),
+        (GRID + "sweep = { seed = [1, 2] }", r"sweep: .* seeds = \[0, 1\]"),
+        (GRID + "sweep = { lr = [1, 1] }", "Two values are called 'vanilla-lr-1'"),
+        (GRID + "sweep = { q = [0.5] }", "Unknown vanilla setting 'q'"),
+        (GRID + f"sweep = {{ lr = {list(range(99))}, crop = {list(range(99))} }}", "10,000"),
+        (GRID + "sweep = { lr = 1, crop = 1 }\n[[figure]]\nname = 'f'\nkind = 'sweep'", "over ="),
+        (FIGURE + "kind = 'sweep'\nover = 'stepz'", "Did you mean 'steps'"),
+        (FIGURE + "kind = 'sweep'\nmetrics = 'nll'\nsplit = 'validation'", "validation data 'nll'"),
+        (FIGURE + "kind = 'cka'\nwidth = 'wide'", "figure 1: .* column, page, or inches"),
+        (GRID + "[style]\nwidth = 99", "style: .* column, page, or inches"),
+        (TABLE + "label = 'a}b'", "table 1: label: 'a}b'"),
         (FIGURE + "kind = 'mask'", "Did you mean 'masks'"),
         (FIGURE + "kind = 'masks'", "`runs` is missing"),
         (FIGURE + "kind = 'cka'\nperplexity = 5", "figure 1: Unknown key 'perplexity'"),

@@ -1,9 +1,11 @@
 """Tables and figures, against the checkpoints that they came from."""
 
 import csv
+import functools
 import json
 import shutil
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,14 +13,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
+from PIL import Image
 from scipy import stats
 from studies import SETTINGS, cells
 
 from dgw_interp.checkpoint.store import read_record
 from dgw_interp.cli.app import run
 from dgw_interp.data import dataset
-from dgw_interp.study.figures.curves import Curves
+from dgw_interp.errors import DGWError
+from dgw_interp.study.figures.pictures import picture
+from dgw_interp.study.finished import Finished
 from dgw_interp.study.run import runner
+from dgw_interp.study.run.plan import make_plan
+from dgw_interp.study.spec.outputs import panels
+from dgw_interp.study.spec.reader import read_study
 from dgw_interp.study.tables import formats
 from dgw_interp.study.tables.cells import Cell, _ranked, spreads
 from dgw_interp.study.tables.layout import Entry, Sheet
@@ -26,6 +34,10 @@ from dgw_interp.subject.trained import load
 
 HOSTILE = r"=1+1 <b>$x_1$ & 5% #{}~^\ | [é] 中 λ --"
 STUDY = f"""{SETTINGS}
+[style]
+width = "page"
+names = {{ "DGW+M" = "Ours" }}
+
 [runs]
 vanilla = {{ label = '{HOSTILE}' }}
 last = {{ method = "vanilla", selection = "last" }}
@@ -46,6 +58,8 @@ name = "paths_1"
 paths = ["direct", "workspace"]
 metrics_for = {{ "cmnist-*" = "conflicting_accuracy" }}
 spread = "ci95"
+label = "tab:paths"
+width = "page"
 oracle = false
 
 [[figure]]
@@ -53,6 +67,7 @@ name = "curves"
 kind = "curves"
 caption = '{HOSTILE}'
 formats = "svg"
+split = "validation"
 
 [[figure]]
 name = "masks"
@@ -66,6 +81,13 @@ name = "embed"
 kind = "embed"
 runs = "dgw"
 branch = "bias"
+width = "column"
+caption = "Mine."
+
+[[figure]]
+name = "cka"
+kind = "cka"
+runs = ["last", "dgw"]
 
 [[figure]]
 name = "calibration"
@@ -135,9 +157,14 @@ def test_live_features_are_counted_in_the_intrinsic_branch(out):
     assert cell["values"] == [(share > 0.01).sum() for share in firing]
 
 
+def rows_of(file):
+    lines = file.read_text(encoding="utf-8").splitlines()
+    return {row[1]: row[2:] for line in lines[4:-2] for row in [line[2:-2].split(" | ")]}
+
+
 def test_each_rule_has_its_own_labelled_row(out):
     lines = (out / "scores.md").read_text(encoding="utf-8").splitlines()
-    rows = {row[1]: row[2:] for line in lines[4:-2] for row in [line[2:-2].split(" | ")]}
+    rows = rows_of(out / "scores.md")
     filled = {title: [bool(entry.strip()) for entry in row] for title, row in rows.items()}
     assert filled["Accuracy (%), validation-selected"] == [True, False, True]
     assert filled["Accuracy (%), last step"] == [False, True, False]
@@ -156,7 +183,7 @@ def test_the_csv_agrees_with_the_json_and_holds_no_formula(out):
 
 
 def test_every_figure_lies_beside_its_numbers_and_no_file_names_the_machine(out):
-    stems = ["masks-by-slot", "masks-by-bias", "embed", "calibration", "swap", "rank-dgw"]
+    stems = ["masks-by-slot", "masks-by-bias", "embed", "cka", "calibration", "swap", "rank-dgw"]
     assert sorted(path.stem for path in out.glob("*.png")) == sorted(stems)
     for stem in stems:
         numbers = json.loads((out / f"{stem}.json").read_text())
@@ -167,16 +194,80 @@ def test_every_figure_lies_beside_its_numbers_and_no_file_names_the_machine(out)
         assert str(out.parent).encode() not in path.read_bytes()
 
 
+def drawn(out, name):
+    study = read_study(out / "s.toml")
+    plan = make_plan(study, study.points, out / "runs", None)
+    (figure,) = (each for each in study.figures if each.name == name)
+    ((stem, points),) = panels(figure, study.points).items()
+    return picture(figure, stem, points, Finished(plan, runner.survey(plan), "cpu"), None, out)
+
+
 def test_curves_draw_the_mean_the_range_and_the_kept_steps(out):
     records = [read_record(file) for file in files(out, "dgw")]
-    options = {"data": "d", "labels": {"a": "A"}, "metrics": ["accuracy"], "split": "validation"}
-    ax = Curves(records={"absent": [], "a": records}, **options).plot(Figure())
+    ax = drawn(out, "curves").plot(Figure())
     values = np.array([[100 * e["validation"]["accuracy"] for e in r.history] for r in records])
-    assert ax.lines[0].get_xydata() == pytest.approx(np.c_[[10, 20], values.mean(axis=0)])
-    band, dots = ax.collections
+    assert ax.lines[-1].get_xydata() == pytest.approx(np.c_[[10, 20], values.mean(axis=0)])
+    band, dots = ax.collections[-2:]
     assert set(band.get_paths()[0].vertices[:, 1].round(6)) == set(values.round(6).flat)
     assert list(dots.get_offsets()[:, 0]) == [record.step for record in records]
-    assert ax.get_ylabel() == "Validation accuracy (%)"
+    assert ax.get_ylabel().split() == ["Validation", "accuracy", "(%)"]
+
+
+def test_a_figure_takes_the_studys_style_and_its_own(out):
+    assert Image.open(out / "embed.png").size[0] / Image.open(out / "cka.png").size[0] == (
+        pytest.approx(3.25 / 6.75, abs=1e-3)
+    )
+    caption = (out / "embed.caption.txt").read_text(encoding="utf-8")
+    assert caption.startswith("Mine. t-SNE") and "Seed 0: Ours (mlp), step" in caption
+
+
+def test_tables_say_which_bias_labels_each_run_read(out):
+    rows = rows_of(out / "scores.md")
+    assert rows["Bias labels in training"] == ["none"] * 3
+    assert rows["Bias labels in selection"] == ["validation", "none", "validation"]
+
+
+def test_latex_tables_have_a_caption_and_a_label(out):
+    source = (out / "paths_1.tex").read_text()
+    assert r"\caption{Conflicting accuracy on the test images of" in source
+    assert r"\label{tab:paths}" in source and r"\begin{table*}" in source
+    assert r"\label{tab:scores}" in (out / "scores.tex").read_text()
+
+
+@pytest.mark.parametrize("data", ["present", "absent"])
+def test_a_folder_without_checkpoints_is_drawn_again_from_its_numbers(out, cli, monkeypatch, data):
+    def gone(recipe):
+        raise DGWError("The images are gone.")
+
+    shutil.copytree(out, "copy", ignore=shutil.ignore_patterns("runs", "*.png", "*.md", "*.txt"))
+    shutil.copy(out / "swap.png", "copy")
+    if data == "absent":
+        monkeypatch.setattr("dgw_interp.study.run.plan.dataset_of", functools.cache(gone))
+    only = ["scores", "paths_1", "curves", "swap", "masks"]
+    only += ["embed", "calibration", "cka"] * (data == "present")
+    flags = ("--out", "copy", "--render-only", "--limit", 30, "--json", "--only", *only)
+    ran = cli("study", "copy/s.toml", *flags)
+    assert ran.code == 0 and {run["state"] for run in ran.json["results"]} == {"stored"}
+    assert "swap was not drawn again" in ran.err and "earlier rendering" not in ran.err
+    assert Path("copy/masks-by-slot.png").exists() == (data == "present")
+    written = [Path(file) for file in ran.json["files"]]
+    assert len(written) > (20 if data == "present" else 9)
+    for file in written:
+        if file.suffix == ".png":
+            new, old = (np.asarray(Image.open(each), float) for each in (file, out / file.name))
+            # Stored points and masks are rounded.
+            assert np.abs(new - old).mean() < (0.5 if file.stem == "embed" else 0.02), file
+        elif file.name != "study.json":
+            assert file.read_bytes() == (out / file.name).read_bytes(), file
+
+
+def test_stored_numbers_never_stand_for_another_analysis(out, cli):
+    shutil.copytree(out, "copy", ignore=shutil.ignore_patterns("runs"))
+    text = STUDY.replace('branch = "bias"', 'branch = "bias"\nperplexity = 5')
+    Path("copy/s.toml").write_text(text.replace('"live_features"', '"brier"'), encoding="utf-8")
+    flags = ("--out", "copy", "--render-only", "--limit", 30, "--only", "embed", "scores")
+    assert "embed was not drawn again" in cli("study", "copy/s.toml", *flags).err
+    assert cells("copy")["dgw", "brier", "validation", "direct"]["state"] == "not stored"
 
 
 @given(st.lists(st.integers(0, 1000), min_size=2, max_size=8, unique=True))

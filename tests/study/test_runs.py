@@ -4,11 +4,14 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from filelock import FileLock
+from PIL import Image
 from safetensors.torch import load_file
 from studies import SETTINGS, cells
+from tiny_backbones import save_vit
 
 from dgw_interp.checkpoint.store import read_record
 from dgw_interp.config.base import Config
@@ -120,6 +123,41 @@ def test_a_damaged_checkpoint_is_mended_from_its_state_or_kept_aside(study):
     assert [path.read_bytes() for path in FILE.parent.glob("set-aside/*")] == [b"someone's notes"]
 
 
+def test_another_runs_checkpoint_beside_the_state_is_set_aside(study):
+    study(STUDY.replace("batch_size = 32", "batch_size = 16"))
+    other = FILE.read_bytes()
+    study(STUDY)
+    whole = FILE.read_bytes()
+    shutil.rmtree(FILE.parent / "set-aside")
+    FILE.write_bytes(other)
+    assert not study(STUDY).steps and FILE.read_bytes() == whole
+    assert [path.read_bytes() for path in FILE.parent.glob("set-aside/*")] == [other]
+
+
+def test_stored_numbers_outlast_a_change_of_settings(study):
+    study(STUDY)
+    table = Path("out/scores.md").read_bytes()
+    shutil.rmtree("out/runs")
+    study(STUDY.replace("batch_size = 32", "batch_size = 16"), "--render-only")
+    assert [cell["mean"] for cell in cells("out").values()] == [None]
+    assert study(STUDY, "--render-only").json["results"][0]["state"] == "stored"
+    assert Path("out/scores.md").read_bytes() == table
+    assert len(study(STUDY).steps) == 20
+
+
+def test_a_folder_of_the_first_release_is_drawn_again_without_its_checkpoints(cli):
+    source = Path(__file__).parent / "folder-v1-rendered"
+    shutil.copytree(source, "out")
+    ran = cli("study", "out/s.toml", "--out", "out", "--render-only", "--width", "column")
+    assert ran.code == 0 and "2 runs: 2 stored" in ran.out and "not drawn" not in ran.err
+    for key, cell in cells(source).items():
+        assert cell.items() <= cells("out")[key].items()
+    before, after = (json.loads((x / "curves.json").read_text()) for x in (source, Path("out")))
+    assert after["curves"] == before["curves"]
+    assert "aligned and conflicting" in Path("out/scores.md").read_text(encoding="utf-8")
+    assert {path.stem for path in Path("out").glob("*.png")} == {"curves", "embed", "cka", "bins"}
+
+
 def test_a_run_that_another_process_holds_is_left_alone(study):
     study(STUDY)
     Path("s.toml").write_text(STUDY.replace("batch_size = 32", "batch_size = 16"))
@@ -141,6 +179,26 @@ def test_dry_run_writes_nothing_and_render_only_trains_nothing(study):
     assert "cmnist-mini-5-vanilla-s1 (missing)" in ran.err
     (cell,) = cells("out").values()
     assert (cell["mean"], cell["state"]) == (None, "1 of 2 done")
+
+
+def test_photographs_and_a_backbone_are_found_beside_the_file(cli):
+    rng = np.random.default_rng(0)
+    for index in range(60):
+        folder = Path("mine/photos", "ab"[index % 2])
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(0, 256, (32, 32, 3), np.uint8)).save(folder / f"{index}.png")
+    save_vit(Path("mine/vit"))
+    text = (
+        '[settings]\nbackbone = "vit"\nsteps = 4\nbatch_size = 8\n'
+        '[[grid]]\nruns = ["vanilla", "lff"]\n'
+        'data = { source = "photos", image_size = 32, plant = "watermark", conflict = 20 }\n'
+        '[[table]]\nname = "scores"\nmetrics = ["accuracy", "nll"]'
+    )
+    Path("mine/s.toml").write_text(text)
+    assert cli("study", "mine/s.toml", "--out", "out").code == 0
+    found = cells("out").values()
+    assert {(cell["encoder"], cell["state"]) for cell in found} == {("linear on vit", "done")}
+    assert "Training 0 of 2" in cli("study", "mine/s.toml", "--out", "out").err
 
 
 def test_the_estimate_counts_steps_and_evaluations():

@@ -1,4 +1,4 @@
-"""Training curves from the histories that checkpoints hold."""
+"""Training curves: the metrics of each evaluation, over all seeds."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,12 +7,36 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dgw_interp.analysis.result import Result
-from dgw_interp.checkpoint.record import Record
 from dgw_interp.files import plain
+from dgw_interp.study.finished import Finished
 from dgw_interp.study.metrics.registry import METRICS
+from dgw_interp.study.spec.model import Figure, Point
 
 if TYPE_CHECKING:
     from dgw_interp.plots.style import Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class History:
+    """One run's finished seeds."""
+
+    run: str
+    label: str
+    index: int
+    """Its place among the figure's runs, some of which may not be done."""
+    seeds: Sequence[int]
+    steps: Sequence[int]
+    """Those at which every seed was scored. A run that was lengthened may have one more."""
+    values: Mapping[str, np.ndarray]
+    """By metric: a row for each seed, and a column for each step."""
+    kept: Mapping[str, np.ndarray]
+    """By metric: each seed's kept step, and the value there."""
+
+
+def heading(split: str, metric: str) -> str:
+    """A metric's name on an axis."""
+    words = METRICS[metric].heading
+    return f"{split.capitalize()} {words[0].lower() + words[1:] if words[1:2].islower() else words}"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -20,9 +44,7 @@ class Curves(Result):
     """Some runs' metrics at each evaluation, on one data set."""
 
     data: str
-    records: Mapping[str, Sequence[Record]]
-    """By run, one for each finished seed. A run may have none."""
-    labels: Mapping[str, str]
+    histories: Sequence[History]
     metrics: Sequence[str]
     split: str
 
@@ -30,61 +52,91 @@ class Curves(Result):
     def stem(self) -> str:
         return "curves"
 
-    def _by_step(self, record: Record, metric: str) -> dict[int, float | None]:
-        part = "losses" if metric == "loss" else self.split
-        return {entry["step"]: entry[part].get(metric) for entry in record.history}
-
-    def _steps(self, run: str) -> list[int]:
-        """Those at which every seed was scored. A run that was lengthened may have one more."""
-        scored = ({entry["step"] for entry in record.history} for record in self.records[run])
-        return sorted(set.intersection(*scored))
-
-    def _values(self, run: str, metric: str) -> np.ndarray:
-        steps, seeds = self._steps(run), (self._by_step(r, metric) for r in self.records[run])
-        return np.array([[values[step] for step in steps] for values in seeds], dtype=float)
-
-    def _kept(self, run: str, metric: str) -> np.ndarray:
-        pairs = [(r.step, self._by_step(r, metric)[r.step]) for r in self.records[run]]
-        return np.array(pairs, dtype=float)
-
     def to_dict(self) -> dict[str, Any]:
         curves = [
-            {
-                "run": run,
-                "label": self.labels[run],
-                "seeds": [record.config.seed for record in records],
-                "steps": self._steps(run),
-                **{metric: self._values(run, metric) for metric in self.metrics},
-            }
-            for run, records in self.records.items()
-            if records
+            {"run": h.run, "label": h.label, "seeds": h.seeds, "steps": h.steps, **h.values}
+            for h in self.histories
         ]
         return plain({"data": self.data, "split": self.split, "curves": curves})
 
-    def plot(self, ax: "Target" = None) -> Any:
+    def _names(self) -> set[str]:
+        return {self.data, *(history.label for history in self.histories)}
+
+    def plot(self, ax: "Target" = None, **options: Any) -> Any:
         from dgw_interp.plots.curves import Chart, Curve, draw
 
         def chart(metric: str) -> Chart:
             curves = [
                 Curve(
-                    label=f"{self.labels[run]} (n = {len(records)})",
-                    index=index,
-                    steps=self._steps(run),
-                    values=self._values(run, metric),
-                    kept=self._kept(run, metric),
+                    label=each.label,
+                    index=each.index,
+                    steps=each.steps,
+                    values=each.values[metric],
+                    kept=each.kept[metric],
                 )
-                for index, (run, records) in enumerate(self.records.items())
-                if records
+                for each in self.histories
             ]
             if metric == "loss":
                 return Chart("Loss on one training batch", curves, percent=False)
-            heading = f"{self.split.capitalize()} {METRICS[metric].heading.lower()}"
-            return Chart(heading, curves, percent=True)
+            return Chart(heading(self.split, metric), curves, percent=True)
 
-        caption = (
-            "Lines are means over n seeds, and bands run from the lowest seed to the highest. "
-            "A dot marks the step whose weights a seed kept."
-        )
+        look = self.styled(**options).look
+        title = f"Training on {look.name(self.data)}"
+        seeds = {look.name(each.label): len(each.seeds) for each in self.histories}
+        caption = f"{title}. {over_seeds(seeds)} A dot marks the step whose weights a seed kept."
         if "loss" in self.metrics:
             caption += " Each method has its own loss, so their levels do not compare."
-        return draw(ax, [*map(chart, self.metrics)], f"Training on {self.data}", caption)
+        return draw(ax, [*map(chart, self.metrics)], title, caption, look)
+
+
+def over_seeds(seeds: Mapping[str, int]) -> str:
+    """What lines and bands stand for, given how many seeds each line has."""
+    counts = set(seeds.values())
+    if counts == {1}:
+        return "Each line is one seed."
+    each = ", ".join(f"{count} for {label}" for label, count in seeds.items())
+    which = f"{counts.pop()} seeds" if len(counts) == 1 else f"seeds ({each})"
+    return f"Lines are means over {which}, shown with the range from the lowest to the highest."
+
+
+def curves(figure: Figure, points: Sequence[Point], finished: Finished) -> Curves:
+    """The curves of these finished runs."""
+    metrics, split = (
+        figure.options.get("metrics", ["accuracy"]),
+        figure.options.get("split", "test"),
+    )
+
+    def history(index: int, seeds: Sequence[Point]) -> History:
+        scored = {
+            metric: [
+                finished.curve(p, "losses" if metric == "loss" else split, metric) for p in seeds
+            ]
+            for metric in metrics
+        }
+        steps = sorted(set.intersection(*map(set, scored[metrics[0]])))
+        kept = [finished.kept[point].kept_step for point in seeds]
+        return History(
+            run=seeds[0].run,
+            label=finished.plan.labels[seeds[0].run],
+            index=index,
+            seeds=[point.seed for point in seeds],
+            steps=steps,
+            values={
+                metric: np.array([[row[step] for step in steps] for row in rows], float)
+                for metric, rows in scored.items()
+            },
+            kept={
+                metric: np.array(
+                    [(at, row.get(at)) for at, row in zip(kept, rows, strict=True)], float
+                )
+                for metric, rows in scored.items()
+            },
+        )
+
+    runs = ([point for point in points if point.run == run] for run in figure.runs)
+    return Curves(
+        data=finished.plan.study.data[points[0].data].label,
+        histories=[history(index, seeds) for index, seeds in enumerate(runs) if seeds],
+        metrics=metrics,
+        split=split,
+    )

@@ -45,7 +45,7 @@ def _timed(work: Callable[[], object]) -> float:
 def pace(config: Config, data: Dataset, device: torch.device) -> Pace:
     """Time a throwaway model of this config."""
     with training_numerics(device):
-        trainer = Trainer(config, data.train, device)
+        trainer = Trainer(config, data.train, device, data.validation)
 
         def step(number: int) -> float:
             return _timed(lambda: trainer.step(number)["loss"].item())

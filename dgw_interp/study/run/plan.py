@@ -1,22 +1,26 @@
 """From a study's grids to full configs, which needs its methods and its data."""
 
-from collections import Counter
+import os
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from dgw_interp.config.data import DataSpec
+from dgw_interp.config.base import Config
+from dgw_interp.config.data import DataSpec, absolute
 from dgw_interp.data import Dataset, load_dataset
 from dgw_interp.errors import DGWError, unknown, warn
 from dgw_interp.files import safe_name
 from dgw_interp.methods.configure import configure
-from dgw_interp.methods.registry import method_names, method_type
+from dgw_interp.methods.registry import method_names, method_type, require_bias_labels, type_of
+from dgw_interp.study.folder import Entry
 from dgw_interp.study.run.status import Run
-from dgw_interp.study.spec.model import Point, Study
+from dgw_interp.study.spec.model import DATA_OPTIONS, Point, Study
 from dgw_interp.study.spec.outputs import require
 from dgw_interp.study.spec.section import located
+from dgw_interp.study.stored import Earlier, Kept
 
 dataset_of = lru_cache(maxsize=1)(load_dataset)
 """Runs mostly come data set by data set, so one in memory is enough."""
@@ -31,6 +35,21 @@ class Plan:
     runs: Mapping[Point, Run]
     """Without the points whose data is absent."""
     labels: Mapping[str, str]
+    settings: Mapping[Point, Mapping[str, Any]]
+    """The method and the settings that the file gives."""
+    earlier: Mapping[Point, Kept]
+    """Those that an earlier rendering stored the numbers of."""
+
+    def config(self, point: Point) -> Config | None:
+        """A point's settings in full, unless that needs data that is absent."""
+        found = self.runs.get(point) or self.earlier.get(point)
+        return found.config if found else None
+
+    def network(self, point: Point) -> str | None:
+        """A point's encoder, and the frozen backbone under it."""
+        if config := self.config(point):
+            return " on ".join(filter(None, (config.encoder, Path(config.shared("backbone")).name)))
+        return None
 
     def name(self, point: Point) -> str:
         """The name of a point's checkpoint, without its suffix."""
@@ -41,9 +60,15 @@ def _stem(data: str, point: Point) -> str:
     return f"{safe_name(data)}-{point.run}-s{point.seed}"
 
 
-def make_plan(study: Study, points: Sequence[Point], folder: Path, root: Path | None) -> Plan:
+def make_plan(
+    study: Study,
+    points: Sequence[Point],
+    folder: Path,
+    root: Path | None,
+    earlier: Earlier | None = None,
+) -> Plan:
     """Resolve `points` into runs whose checkpoints lie in `folder`. `root` holds named sets."""
-    settings = _settings(study)
+    settings, earlier = _settings(study), earlier or Earlier(folder, Entry())
     runs: dict[Point, Run] = {}
     absent = {}
     dataset_of.cache_clear()
@@ -58,31 +83,45 @@ def make_plan(study: Study, points: Sequence[Point], folder: Path, root: Path | 
         for point in (point for point in points if point.data == name):
             stem = _stem(name if data.renamed else dataset.name, point)
             path = folder / f"{stem}.safetensors"
-            runs[point] = _run(study, point, settings, dataset, recipe, path)
+            runs[point] = _run(point, settings, dataset, recipe, path, study.folder)
+    stored = {}
+    for point in points:
+        if run := runs.get(point):
+            kept = earlier.same_run(point, run.config, run.fingerprint)
+        else:
+            kept = earlier.same_request(point, settings[point], study.data[point.data].recipe)
+        stored |= {point: kept} if kept else {}
     remedies = list(dict.fromkeys(absent.values()))
-    if not runs:
+    if not runs and not stored:
         raise DGWError("\n".join(remedies))
     for remedy in remedies:
-        lacking = ", ".join(name for name in absent if absent[name] == remedy)
-        warn(f"The runs on {lacking} are left out. {remedy}")
+        names = [name for name in absent if absent[name] == remedy]
+        whole = all(point in stored for point in points if point.data in names)
+        fate = "have only their stored numbers" if whole else "are left out"
+        warn(f"The runs on {', '.join(names)} {fate}. {remedy}")
     for stem, count in Counter(run.name.casefold() for run in runs.values()).items():
         if count > 1:
             raise DGWError(f"Two runs would share {stem}.safetensors. Rename a run or a data set.")
     in_order = {point: runs[point] for point in points if point in runs}
-    return Plan(study, points, in_order, _labels(study, runs))
+    configs = {point: run.config for point, run in {**stored, **runs}.items()}
+    return Plan(study, points, in_order, _labels(study, configs), settings, stored)
 
 
 def _run(
-    study: Study,
     point: Point,
     settings: Mapping[Point, Mapping[str, Any]],
     dataset: Dataset,
     recipe: DataSpec,
     path: Path,
+    folder: Path,
 ) -> Run:
     with located(f"The run {point.run} on {point.data}"):
-        method = study.variants[point.run].method or point.run
-        config = configure(method, dataset, **settings[point], seed=point.seed)
+        own = dict(settings[point])
+        if (backbone := own.get("backbone")) and os.path.isdir(local := f"{folder}/{backbone}"):  # noqa: PTH112
+            own["backbone"] = absolute(local)
+        config = configure(own.pop("method"), dataset, **own, seed=point.seed)
+        splits = {"train": dataset.train, "validation": dataset.validation}
+        require_bias_labels(type_of(config), config, splits)
     return Run(path, config, recipe, dataset.fingerprint)
 
 
@@ -109,7 +148,8 @@ def _settings(study: Study) -> dict[Point, dict[str, Any]]:
             with located(f"The run {run}"):
                 keys = _keys(study, run, {**shared, **variant.settings})
                 require(f"{variant.method or run} setting", variant.settings, [*keys, "label"])
-            chosen[run] = {k: v for k, v in shared.items() if k in keys} | dict(variant.settings)
+            chosen[run] = {k: v for k, v in shared.items() if k in keys} | variant.settings
+            chosen[run]["method"] = variant.method or run
             here |= dict.fromkeys(keys)
         require(f"setting of grid {position}", grid.settings, here)
         anywhere |= here
@@ -120,15 +160,27 @@ def _settings(study: Study) -> dict[Point, dict[str, Any]]:
                     "Give each its own run name under [runs]."
                 )
     require("shared setting", study.settings, anywhere)
+    for figure in (figure for figure in study.figures if figure.kind == "sweep"):
+        with located(f"The figure {figure.name}"):
+            require("setting or data option", [figure.options["over"]], [*anywhere, *DATA_OPTIONS])
     return found
 
 
-def _labels(study: Study, runs: Mapping[Point, Run]) -> dict[str, str]:
+def _labels(study: Study, configs: Mapping[Point, Config]) -> dict[str, str]:
     """What tables call each run: its label, or its method's unless two runs would share that."""
-    usual = {point.run: run.config.label for point, run in runs.items()}
-    wanted = {name: v.label or usual.get(name, name) for name, v in study.variants.items()}
-    counts = Counter(wanted.values())
-    return {
-        name: variant.label or (wanted[name] if counts[wanted[name]] == 1 else name)
-        for name, variant in study.variants.items()
+    usual = defaultdict(set)
+    for point, config in configs.items():
+        usual[study.swept[point.run].run if point.run in study.swept else point.run].add(
+            config.label
+        )
+    plain = {name: variant for name, variant in study.variants.items() if name not in study.swept}
+    wanted = {
+        name: variant.label or (min(usual[name]) if len(usual[name]) == 1 else name)
+        for name, variant in plain.items()
     }
+    counts = Counter(wanted.values())
+    labels = {
+        name: variant.label or (wanted[name] if counts[wanted[name]] == 1 else name)
+        for name, variant in plain.items()
+    }
+    return labels | {name: f"{labels[s.run]}, {s.apart_from()}" for name, s in study.swept.items()}

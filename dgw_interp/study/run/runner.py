@@ -31,9 +31,12 @@ class Where:
     boards: Path | None
 
 
-def choose(study: Study, only: Sequence[str]) -> tuple[list[Output], list[Point]]:
+def choose(
+    study: Study, only: Sequence[str], width: str | None = None
+) -> tuple[list[Output], list[Point]]:
     """The tables and figures named in `only` with the points they need, or everything."""
-    outputs: dict[str, Output] = {each.name: each for each in (*study.tables, *study.figures)}
+    figures = (each.model_copy(update={"width": width or each.width}) for each in study.figures)
+    outputs: dict[str, Output] = {each.name: each for each in (*study.tables, *figures)}
     if not only:
         return list(outputs.values()), study.points
     for name in only:
@@ -55,6 +58,13 @@ def survey(plan: Plan) -> Statuses:
         point: status(plan.runs[point]) if point in plan.runs else Status("no data")
         for point in plan.points
     }
+
+
+def fall_back(plan: Plan, statuses: Statuses) -> None:
+    """Let stored numbers stand for the runs that have them and no finished checkpoint."""
+    for point in plan.earlier:
+        if statuses[point].state not in ("done", "failed"):
+            statuses[point] = Status("stored", "Its checkpoint or its data is not here.")
 
 
 def train_missing(

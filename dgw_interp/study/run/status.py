@@ -11,7 +11,7 @@ from dgw_interp.checkpoint.store import read_record, state_path
 from dgw_interp.config.base import Config
 from dgw_interp.config.data import DataSpec
 from dgw_interp.errors import RUN_NOTES, DGWError
-from dgw_interp.training.saving import sole_writer
+from dgw_interp.training.saving import holds_other_work, sole_writer
 
 ASIDE = "set-aside"
 
@@ -46,7 +46,10 @@ class Status:
     """How far a run has come."""
 
     state: str
-    """`done`, `partial` (it can go on), `changed`, `missing`, `failed` or `no data`."""
+    """`done`, `partial` (it can go on), `changed`, `missing`, `failed` or `no data`.
+
+    In rendering, `stored` is a run that is done but for its checkpoint.
+    """
     detail: str = ""
     path: Path | None = None
     """The checkpoint that is done or can go on. It may have been set aside."""
@@ -94,9 +97,10 @@ def status(run: Run) -> Status:
     return max(found, key=lambda each: (each.state == "done", each.steps))
 
 
-def _move(source: Path, target: Path) -> None:
+def _move(source: Path, target: Path, *, with_state: bool = True) -> None:
     target.parent.mkdir(exist_ok=True)
-    for old, new in ((state_path(source), state_path(target)), (source, target)):
+    states = [(state_path(source), state_path(target))] if with_state else []
+    for old, new in (*states, (source, target)):
         if old.exists():
             old.replace(new)
 
@@ -105,14 +109,16 @@ def make_room(run: Run) -> Status:
     """Leave at the run's path only what it can go on from, and set anything else aside."""
     with sole_writer(run.path):
         found = status(run)
-        if found.path == run.path:
+        ours = found.path == run.path
+        # A state that can go on may lie beside the checkpoint of another run.
+        if ours and not (found.record and holds_other_work(run.path, found.record)):
             return found
         try:
             if run.path.exists() or state_path(run.path).exists():
                 aside = run.path.parent / ASIDE / f"{run.name}.{secrets.token_hex(4)}.safetensors"
-                _move(run.path, aside)
+                _move(run.path, aside, with_state=not ours)
                 logging.getLogger(RUN_NOTES).info("Set the earlier run aside as %s.", aside)
-            if found.path:
+            if found.path and not ours:
                 _move(found.path, run.path)
         except OSError as error:
             raise DGWError(

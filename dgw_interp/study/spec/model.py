@@ -1,17 +1,22 @@
 """What a study file asks for."""
 
+import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat
 
 from dgw_interp.config.data import DataSpec
+from dgw_interp.config.look import Look
 from dgw_interp.study.metrics.registry import METRICS
-from dgw_interp.study.spec.section import Distinct, Many, Name, Section, Seeds, Text, choice
+from dgw_interp.study.spec.section import Distinct, Many, Name, Section, Seeds, Text, choice, rule
 
 Metrics = Distinct[Annotated[str, choice("metric", METRICS)]]
+DATA_OPTIONS = tuple(each.name for each in fields(DataSpec))
+_EXAMPLE = "{!r:.60} is impossible here. Give an image's position or its file name."
 TestPath = Literal["direct", "workspace"]
 
 
@@ -22,6 +27,8 @@ class Data:
     name: str
     """What tables and figures call it by: `cmnist-0.5`."""
     label: str
+    family: str
+    """Its label without the ratio."""
     recipe: DataSpec
     renamed: bool = False
     """Whether the study file chose the name, which checkpoints then take too."""
@@ -38,6 +45,25 @@ class Variant(Section, extra="allow"):
     def settings(self) -> dict[str, Any]:
         """All its other keys."""
         return self.model_extra or {}
+
+
+def in_words(value: Any) -> str:
+    """A setting's value, for a label or a file name."""
+    if isinstance(value, list | tuple):
+        return " ".join(map(in_words, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+@dataclass(frozen=True)
+class Swept:
+    """A run of the file, at one point of a grid's sweep."""
+
+    run: str
+    values: Mapping[str, Any]
+
+    def apart_from(self, setting: str = "") -> str:
+        """The swept values in words, without that of `setting`."""
+        return ", ".join(f"{k} = {in_words(v)}" for k, v in self.values.items() if k != setting)
 
 
 @dataclass(frozen=True)
@@ -90,7 +116,7 @@ class Output(Section):
     name: Name
     caption: Text = ""
     data: Many[Text] = ()
-    runs: Distinct[Name] = ()
+    runs: Distinct[Text] = ()
     seeds: Seeds = ()
     """Empty means whichever the grids have."""
 
@@ -109,20 +135,40 @@ class Table(Output):
     paths: Distinct[TestPath] = ()
     oracle: bool = True
     spread: Literal["sd", "ci95"] = "sd"
+    label: Annotated[str, Field(pattern=r"^[A-Za-z0-9:_.+-]{1,100}$")] = ""
+    """For LaTeX. By default, `tab:` and the name."""
+    width: Literal["column", "page"] = "column"
     quoted: Any = None
     """A file's name or a table of values, which the reader turns into `Quoted`."""
 
 
-class Figure(Output):
+class Style(Section):
+    """How figures are presented: all of a study's, or one."""
+
+    formats: Distinct[Literal["png", "pdf", "svg"]] = ("png",)
+    width: Any = None
+    names: Mapping[Text, Text] = {}
+    order: Distinct[Text] = ()
+    examples: Distinct[Annotated[Any, rule(lambda x: type(x) in (int, str), _EXAMPLE.format)]] = ()
+    layers: Distinct[Text] = ()
+    palette: Many[Text] = ()
+
+    @property
+    def look(self) -> Look:
+        """Its figure options."""
+        keys = {each.name for each in fields(Look)}
+        return Look(**self.model_dump(include=keys, exclude_none=True))
+
+
+class Figure(Style, Output):
     """An analysis of some checkpoints. Each kind is a subclass that adds its options."""
 
     kind: str
-    formats: Distinct[Literal["png", "pdf", "svg"]] = ("png",)
 
     @property
     def options(self) -> dict[str, Any]:
         """Those of its kind's options that the file gives."""
-        return self.model_dump(exclude_unset=True, exclude=set(Figure.model_fields))
+        return self.model_dump(exclude_unset=True, include=set(inspect.get_annotations(type(self))))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,8 +176,12 @@ class Study:
     """A study file, checked as far as is possible without loading its methods and data."""
 
     name: str
+    folder: Path
+    """Where its relative paths start."""
     data: Mapping[str, Data]
     variants: Mapping[str, Variant]
+    swept: Mapping[str, Swept]
+    """Those of the variants that sweeps have made."""
     settings: Mapping[str, Any]
     grids: tuple[Grid, ...]
     tables: tuple[Table, ...]

@@ -1,6 +1,6 @@
 """Reading the tables and figures of a study file."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
@@ -13,7 +13,17 @@ from dgw_interp.analysis.registry import analyses, analysis
 from dgw_interp.config.overrides import read_toml
 from dgw_interp.errors import DGWError, unknown
 from dgw_interp.study.metrics.registry import ACCURACIES, METRICS
-from dgw_interp.study.spec.model import Figure, Point, Quoted, Table, TestPath
+from dgw_interp.study.spec.model import (
+    DATA_OPTIONS,
+    Figure,
+    Metrics,
+    Point,
+    Quoted,
+    Style,
+    Swept,
+    Table,
+    TestPath,
+)
 from dgw_interp.study.spec.section import Distinct, Section, Text, choice, located, say
 from dgw_interp.validation import checked
 
@@ -27,6 +37,7 @@ CHARTS: dict[str, dict[str, Any]] = {
         "split": Literal["validation", "test"],
         "metrics": Distinct[Annotated[str, choice("metric", (*ACCURACIES, "loss"))]],
     },
+    "sweep": {"split": Literal["validation", "test"], "metrics": Metrics, "over": Text},
 }
 """The keys of the figures that show all seeds. Any other kind is an analysis of one seed."""
 
@@ -71,8 +82,10 @@ def require(kind: str, names: Iterable[str], known: Collection[str]) -> None:
 class OutputReader:
     """Reads tables and figures, and checks that the grids hold what they name."""
 
-    def __init__(self, points: Sequence[Point], folder: Path) -> None:
-        self.points, self.folder = points, folder
+    def __init__(
+        self, points: Sequence[Point], swept: Mapping[str, Swept], style: Style, folder: Path
+    ) -> None:
+        self.points, self.swept, self.style, self.folder = points, swept, style, folder
         self.data = list(dict.fromkeys(point.data for point in points))
         self.runs = list(dict.fromkeys(point.run for point in points))
 
@@ -83,18 +96,24 @@ class OutputReader:
             return found
         raise unknown("data set of the grids", pattern, self.data)
 
+    def _standing_for(self, name: str) -> list[str]:
+        """A run that is swept stands for all its values."""
+        runs = [run for run in self.runs if run in self.swept and self.swept[run].run == name]
+        require("run of the grids", [name] * (not runs), self.runs)
+        return [name] * (name in self.runs) + runs
+
     def _resolved(self, output: Any) -> Any:
         """An output with the names of all its data sets and runs."""
         if output.name.casefold() == "study":
             raise DGWError("The name 'study' is taken by study.json. Choose another.")
-        require("run of the grids", output.runs, self.runs)
+        runs = tuple(dict.fromkeys(run for name in output.runs for run in self._standing_for(name)))
         data = tuple(dict.fromkeys(each for p in output.data for each in self._matching(p)))
-        wide = {"data": set(data or self.data), "runs": set(output.runs or self.runs)}
+        wide = {"data": set(data or self.data), "runs": set(runs or self.runs)}
         points = list(filter(output.model_copy(update=wide).uses, self.points))
         if not points or set(output.seeds) - {point.seed for point in points}:
             raise DGWError("No grid has these runs on this data with these seeds. Add one.")
         data = data or tuple(dict.fromkeys(point.data for point in points))
-        runs = output.runs or tuple(dict.fromkeys(point.run for point in points))
+        runs = runs or tuple(dict.fromkeys(point.run for point in points))
         return output.model_copy(update={"data": data, "runs": runs})
 
     def table(self, table: Table) -> Table:
@@ -127,20 +146,38 @@ class OutputReader:
         """One [[figure]]."""
         if _one_model(figure) and not figure.runs:
             raise DGWError("`runs` is missing. Add a line runs = ...")
-        figure = self._resolved(figure)
+        shared = self.style.model_dump(exclude_unset=True, exclude=figure.model_fields_set)
+        shared["names"] = {**self.style.names, **figure.names}
+        figure = self._resolved(figure.model_copy(update=shared))
+        figure.look  # noqa: B018
+        if figure.kind == "sweep":
+            figure = self._sweep(figure)
         if figure.kind not in CHARTS:
             panels(figure, self.points)
         return figure
+
+    def _sweep(self, figure: Figure) -> Figure:
+        options = figure.options
+        if options.get("split") == "validation":
+            require("metric of validation data", options.get("metrics", ()), ACCURACIES)
+        keys = {
+            key: None for run in figure.runs if run in self.swept for key in self.swept[run].values
+        }
+        if "over" not in options and len(keys) > 1:
+            raise DGWError(f'Its runs sweep {" and ".join(keys)}. Choose one: over = "...".')
+        return figure.model_copy(update={"over": options.get("over", next(iter(keys), "conflict"))})
 
 
 def panels(figure: Figure, points: Sequence[Point]) -> dict[str, list[Point]]:
     """The points of each picture that a figure stands for, by file stem.
 
-    There is a picture for each data set. Curves show all seeds; other kinds make a picture for
-    each chosen seed, by default the first that all their runs have.
+    There is a picture for each data set. Curves and sweeps show all seeds; other kinds make a
+    picture for each chosen seed, by default the first that all their runs have.
     """
     pictures = {}
     used = list(dict.fromkeys(filter(figure.uses, points)))
+    if figure.kind == "sweep" and figure.options["over"] in DATA_OPTIONS:
+        return {figure.name: sorted(used, key=lambda point: figure.runs.index(point.run))}
     apart = _one_model(figure) and len(figure.runs) > 1
     for data in figure.data:
         stem = figure.name + f"-{data}" * (len(figure.data) > 1)

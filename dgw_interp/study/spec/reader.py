@@ -1,5 +1,6 @@
 """Reading a study file: its runs, data and grids."""
 
+import math
 import os
 from dataclasses import replace
 from itertools import product
@@ -11,9 +12,21 @@ from pydantic import BeforeValidator, Field
 from dgw_interp.config.data import NAMED, DataSpec, parse_conflict
 from dgw_interp.config.overrides import read_toml
 from dgw_interp.errors import DGWError, unknown
+from dgw_interp.files import safe_name
 from dgw_interp.plugins import load_plugins
 from dgw_interp.study.spec import section
-from dgw_interp.study.spec.model import Data, Figure, Grid, Point, Study, Table, Variant
+from dgw_interp.study.spec.model import (
+    Data,
+    Figure,
+    Grid,
+    Point,
+    Study,
+    Style,
+    Swept,
+    Table,
+    Variant,
+    in_words,
+)
 from dgw_interp.study.spec.outputs import OutputReader, as_figure
 from dgw_interp.study.spec.section import Distinct, Line, Many, Name, Section, Seeds, Text, located
 from dgw_interp.validation import checked
@@ -42,6 +55,7 @@ class _Data(Section, extra="allow"):
     conflict: _Ratio | None = None
     root: Text = ""
     image_root: Text = ""
+    scenes: Text = ""
 
 
 class _Grid(Section):
@@ -49,6 +63,7 @@ class _Grid(Section):
     data: Many[Annotated[_Data, _short_for("source")]]
     ratios: Distinct[_Ratio | None] = (None,)
     seeds: Seeds = (0,)
+    sweep: Annotated[dict[str, Many[Any]], _unseeded, _no_method] = Field({})
     settings: _Shared
 
 
@@ -72,6 +87,7 @@ class _File(Section):
     grid: Many[_Grid] = ()
     table: Many[Table] = ()
     figure: Many[Annotated[Figure, BeforeValidator(as_figure)]] = ()
+    style: Style = Field(default_factory=Style.model_construct)
     slurm: _Slurm = Field(default_factory=_Slurm.model_construct)
 
 
@@ -94,7 +110,10 @@ def parse_study(values: dict[str, Any], title: str, folder: Path) -> Study:
         with located(f"grid {position}"):
             grids.append(reader.grid(grid))
     _refuse_twins("runs", list(reader.variants))
-    outputs = OutputReader([point for grid in grids for point in grid.points], folder)
+    with located("style"):
+        top.style.look  # noqa: B018
+    points = [point for grid in grids for point in grid.points]
+    outputs = OutputReader(points, reader.swept, top.style, folder)
     made: dict[str, list[Any]] = {"table": [], "figure": []}
     for kind, make in (("table", outputs.table), ("figure", outputs.figure)):
         for position, output in enumerate(getattr(top, kind), 1):
@@ -103,8 +122,10 @@ def parse_study(values: dict[str, Any], title: str, folder: Path) -> Study:
     _refuse_twins("tables or figures", [each.name for each in made["table"] + made["figure"]])
     return Study(
         name=title,
+        folder=folder,
         data=reader.data,
         variants=reader.variants,
+        swept=reader.swept,
         settings=top.settings,
         grids=tuple(grids),
         tables=tuple(made["table"]),
@@ -128,12 +149,14 @@ class _GridReader:
     def __init__(self, variants: dict[str, Variant], folder: Path) -> None:
         self.variants, self.declared, self.folder = variants, tuple(variants), folder
         self.data: dict[str, Data] = {}
+        self.swept: dict[str, Swept] = {}
         self.size = 0
 
     def grid(self, grid: _Grid) -> Grid:
         if not (runs := grid.runs or self.declared):
             raise DGWError("`runs` is missing. Add a line runs = ...")
-        self.size += len(runs) * len(grid.data) * len(grid.ratios) * len(grid.seeds)
+        lists = (runs, grid.data, grid.ratios, grid.seeds, *grid.sweep.values())
+        self.size += math.prod(map(len, lists))
         if self.size > MAX_RUNS:
             raise DGWError(
                 f"The grids reach {self.size:,} runs, over the limit of {MAX_RUNS:,}. "
@@ -141,16 +164,37 @@ class _GridReader:
             )
         for run in runs:
             self.variants.setdefault(run, Variant())
+        if grid.sweep:
+            combinations = [
+                dict(zip(grid.sweep, each, strict=True)) for each in product(*grid.sweep.values())
+            ]
+            with located("sweep"):
+                runs = tuple(self._swept(Swept(*pair)) for pair in product(runs, combinations))
+                _refuse_twins("values", list(runs))
         with located("data"):
             names = dict.fromkeys(self._add(*pair) for pair in product(grid.data, grid.ratios))
         # Seed by seed, so that a study cut short has tried every method.
         points = (Point(data, run, seed) for data, seed, run in product(names, grid.seeds, runs))
         return Grid(tuple(points), grid.settings)
 
+    def _swept(self, swept: Swept) -> str:
+        """The name of a new variant, such as `lfa-lr-0.01`."""
+        parts = (f"{key}-{in_words(value)}" for key, value in swept.values.items())
+        name, base = safe_name("-".join([swept.run, *parts])), self.variants[swept.run]
+        if name in self.variants and self.swept.get(name) != swept:
+            raise DGWError(f"Two runs would be called {name!r}. Rename the one under [runs].")
+        self.swept[name] = swept
+        self.variants[name] = base.model_copy(
+            update={**swept.values, "method": base.method or swept.run}
+        )
+        return name
+
     def _add(self, given: _Data, ratio: float | None) -> str:
         source, own, label = given.source, given.name, given.label
         options = given.model_dump(exclude_unset=True, exclude={"name", "label"})
-        for key in ("root", "image_root", *(() if source in NAMED else ("source",))):
+        # As on the command line, a folder called bar wins over the named set.
+        named = source in NAMED and not (source == "bar" and (self.folder / source).exists())
+        for key in ("root", "image_root", "scenes", *(() if named else ("source",))):
             if path := options.get(key):
                 options[key] = self.folder / os.path.expanduser(path)  # noqa: PTH111
         bare = source not in NAMED and not set(source) & set("/\\.")
@@ -162,6 +206,7 @@ class _GridReader:
         data = Data(
             name=f"{stem}-{suffix}" if suffix else stem,
             label=f"{label or stem} {suffix}%" if suffix else label or stem,
+            family=label or stem,
             recipe=recipe,
             renamed=bool(own),
         )
@@ -171,5 +216,5 @@ class _GridReader:
                 f'Two different data sets are called {data.name!r}. Give one a name = "...".'
             )
         if label:
-            self.data[data.name] = replace(known, label=data.label)
+            self.data[data.name] = replace(known, label=data.label, family=label)
         return data.name

@@ -3,14 +3,17 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 from scipy.stats import t as student
 
-from dgw_interp.study.finished import Finished, has_path, own_path, rule_of
+from dgw_interp.study.finished import Finished
 from dgw_interp.study.metrics.registry import METRICS
 from dgw_interp.study.spec.model import Point, Table
+from dgw_interp.study.stored import Kept, NotStoredError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +25,7 @@ class Cell:
     label: str
     metric: str
     selection: str
-    """The kept step's rule (`validation`, `last`, `oracle-selected`), `oracle`, or `quoted`."""
+    """The run's `selection` (with `oracle-selected` for `oracle`), `oracle`, or `quoted`."""
     path: str | None = None
     mean: float | None = None
     sd: float | None = None
@@ -37,6 +40,11 @@ class Cell:
     """1 for the best of its row, and 2 for the second best."""
     state: str = "done"
     """Otherwise, why it is empty."""
+    rules: tuple[str, ...] = ()
+    """The exact rule that kept its seeds' steps. Those of two releases may have had two."""
+    training_bias_labels: str | None = None
+    """The splits whose bias labels training read, or `none`. Likewise for selection."""
+    selection_bias_labels: str | None = None
 
 
 def spreads(values: Sequence[float]) -> tuple[float | None, float | None]:
@@ -52,7 +60,11 @@ def printed(value: float, metric: str) -> str:
     return f"{value * METRICS[metric].scale:.{METRICS[metric].decimals}f}"
 
 
-def _filled(cell: Cell, values: Sequence[float | None]) -> Cell:
+def _filled(cell: Cell, value: Callable[[Point], float | None]) -> Cell:
+    try:
+        values = [value(Point(cell.data, cell.run, seed)) for seed in cell.seeds]
+    except NotStoredError:
+        return replace(cell, state="not stored")
     numbers = tuple(value for value in values if value is not None and math.isfinite(value))
     if len(numbers) < len(values):
         return replace(cell, state="undefined")
@@ -66,7 +78,7 @@ def _measured(table: Table, points: Sequence[Point], finished: Finished) -> Iter
     They stay empty until every seed is done: a mean of the seeds that survived would flatter it.
     """
     first, plan = points[0], finished.plan
-    config = plan.runs[first].config if first in plan.runs else None
+    config = plan.config(first)
     base = Cell(
         data=first.data,
         run=first.run,
@@ -75,23 +87,35 @@ def _measured(table: Table, points: Sequence[Point], finished: Finished) -> Iter
         selection="",
         seeds=tuple(point.seed for point in points),
         steps=config.steps if config else None,
-        encoder=config.encoder if config else None,
+        encoder=plan.network(first),
     )
-    if lacking := [finished.statuses[p].state for p in points if p not in finished.records]:
+    if lacking := [finished.statuses[p].state for p in points if p not in finished.kept]:
         state = f"{len(points) - len(lacking)} of {len(points)} done"
         state = next((cause for cause in ("no data", "failed") if cause in lacking), state)
         yield from (replace(base, metric=m, state=state) for m in table.metrics_for[first.data])
         return
-    records = [finished.records[point] for point in points]
+    runs = [finished.kept[point] for point in points]
+    base, paths = replace(base, **_chosen_by(runs)), runs[0].paths
     for metric in table.metrics_for[first.data]:
-        for path in table.paths or [own_path(records[0])]:
-            if not has_path(records[0], path):
-                continue
-            cell = replace(base, metric=metric, selection=rule_of(records[0]), path=path)
-            yield _filled(cell, [finished.score(point, metric, path) for point in points])
-            if table.oracle and METRICS[metric].recorded and path == own_path(records[0]):
-                best = [record.oracle(metric) for record in records]
-                yield _filled(replace(cell, selection="oracle"), best)
+        for path in (path for path in table.paths or paths[:1] if path in paths):
+            cell = replace(base, metric=metric, path=path)
+            yield _filled(cell, partial(finished.score, metric=metric, path=path))
+            if table.oracle and METRICS[metric].recorded and path == paths[0]:
+                best = replace(cell, selection="oracle", rules=())
+                yield _filled(best, partial(finished.number, key=f"oracle/{metric}"))
+
+
+def _chosen_by(runs: Sequence[Kept]) -> dict[str, Any]:
+    """The rule and the bias labels behind some seeds of one run."""
+    selection, fitted = runs[0].selection, runs[0].usage.training_bias_labels
+    read = {run.usage.selection_split or "" for run in runs if run.usage.selection_bias_labels}
+    return {
+        # `oracle` alone is reserved for a metric's own best value.
+        "selection": "oracle-selected" if selection == "oracle" else selection,
+        "rules": tuple(sorted({run.rule for run in runs})),
+        "training_bias_labels": "not declared" if fitted is None else ", ".join(fitted) or "none",
+        "selection_bias_labels": ", ".join(sorted(read)) or "none",
+    }
 
 
 def _quoted(table: Table, data: str, run: str, label: str) -> Iterator[Cell]:
@@ -102,14 +126,15 @@ def _quoted(table: Table, data: str, run: str, label: str) -> Iterator[Cell]:
             yield replace(cell, mean=mean, quoted_spread=spread)
 
 
-def row_of(cell: Cell, table: Table) -> tuple[str, str, str, str]:
+def row_of(cell: Cell, table: Table) -> tuple[str, str, str, tuple[str, ...] | str]:
     """Cells share a row, and are ranked together, only if their steps were chosen by one rule."""
-    return cell.data, cell.metric, (cell.path or "") if table.paths else "", cell.selection
+    path = (cell.path or "") if table.paths else ""
+    return cell.data, cell.metric, path, cell.rules or cell.selection
 
 
 def _ranked(cells: Sequence[Cell], table: Table) -> list[Cell]:
     """Means that print alike tie. The last of a row is never called its best or second best."""
-    rows: dict[tuple[str, ...], dict[int, float]] = defaultdict(dict)
+    rows: dict[tuple[Any, ...], dict[int, float]] = defaultdict(dict)
     for index, cell in enumerate(cells):
         higher = METRICS[cell.metric].higher_is_better
         if cell.mean is not None and cell.selection != "quoted" and higher is not None:

@@ -36,7 +36,7 @@ def markdown(sheet: Sheet) -> str:
     rule = ["---", "---", *["---:"] * (len(sheet.header) - 2)]
     rows = [map(_md, sheet.header), rule, *(map(entry, row) for row in sheet.rows)]
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    title = f"**{_md(sheet.caption) or _md(sheet.name)}**"
+    title = f"**{_md(sheet.caption)}**"
     return f"{title}\n\n{table}\n\n{_md(_notes(sheet, 'italic'))}\n"
 
 
@@ -55,12 +55,13 @@ def latex(sheet: Sheet) -> str:
     def line(parts: Sequence[str]) -> str:
         return " & ".join(parts) + r" \\"
 
+    label = sheet.label or f"tab:{sheet.name}"
     blocks = ("\n".join(line([*map(entry, row)]) for row in block) for block in sheet.blocks)
     lines = [
         r"% Needs \usepackage{booktabs}, and \usepackage{graphicx} to shrink to the line.",
-        r"\begin{table}[htbp]",
+        r"\begin{table*}[tp]" if sheet.wide else r"\begin{table}[htbp]",
         r"\centering",
-        rf"\caption{{{_tex(sheet.caption or sheet.name)}}}\label{{tab:{sheet.name}}}",
+        rf"\caption{{{_tex(sheet.caption)}}}\label{{{label}}}",
         r"\smallskip\providecommand{\resizebox}[3]{#3}",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{ll{'r' * (len(sheet.header) - 2)}}}",
@@ -71,7 +72,7 @@ def latex(sheet: Sheet) -> str:
         r"\end{tabular}}",
         r"\par\smallskip\parbox{\linewidth}{\footnotesize",
         _tex(_notes(sheet, "underlined")) + "}",
-        r"\end{table}",
+        r"\end{table*}" if sheet.wide else r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
 

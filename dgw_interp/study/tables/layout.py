@@ -1,28 +1,23 @@
 """A table laid out as rows of plain text, before any format's markup."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import Any
 
 from dgw_interp.study.metrics.registry import METRICS
 from dgw_interp.study.run.plan import Plan
 from dgw_interp.study.spec.model import Table
+from dgw_interp.study.tables import rules
 from dgw_interp.study.tables.cells import Cell, printed, row_of
 
-RULES = {
-    "validation": "validation-selected",
-    "last": "last step",
-    "oracle-selected": "oracle-selected",
-    "oracle": "oracle",
-    "quoted": "quoted",
-    "": "",
+_ABOUT = {
+    "Encoder": "encoder",
+    "Bias labels in training": "training_bias_labels",
+    "Bias labels in selection": "selection_bias_labels",
 }
-_MEANINGS = {
-    "validation": "Validation-selected: on test data, at the step best on validation data.",
-    "oracle-selected": "Oracle-selected: at the step with the best test accuracy.",
-    "oracle": "Oracle: the best test value of any evaluation, so it is chosen on test data.",
-}
+_MEASURED = ("done", "undefined", "not stored")
 _SPREADS = {
     "sd": "the sample standard deviation",
     "ci95": "half the width of its 95% interval (Student's t)",
@@ -53,6 +48,9 @@ class Sheet:
     header: list[str]
     blocks: list[list[Row]]
     notes: list[str]
+    label: str = ""
+    wide: bool = False
+    """Whether it spans both columns of a page."""
 
     @property
     def rows(self) -> list[Row]:
@@ -79,26 +77,37 @@ def _entry(cell: Cell | None, table: Table) -> Entry:
 def _effort(cell: Cell | None) -> Entry:
     if cell is None:
         return Entry("not run")
-    if cell.state not in ("done", "undefined"):
+    if cell.state not in _MEASURED:
         return Entry(cell.state)
     return Entry(f"{len(cell.seeds)} \N{MULTIPLICATION SIGN} {cell.steps:,}")
 
 
+def _rule_labels(cells: Sequence[Cell]) -> dict[str, str]:
+    choices = (
+        (cell.selection.removesuffix("-selected"), rule) for cell in cells for rule in cell.rules
+    )
+    return rules.labels(dict.fromkeys(choices))
+
+
 def _measures(table: Table, data: str, cells: Sequence[Cell]) -> Iterator[tuple[str, Row]]:
-    rows: dict[tuple[str, ...], dict[str, Cell]] = defaultdict(dict)
+    labels = _rule_labels(cells)
+    rows: dict[tuple[Any, ...], dict[str, Cell]] = defaultdict(dict)
     for cell in cells:
         rows[row_of(cell, table)][cell.run] = cell
+    known = [*dict.fromkeys(cell.rules for cell in cells if cell.rules)]
+    order = [*sorted(known, key=lambda each: each == ("last",)), "oracle", "quoted"]
     for metric in table.metrics_for[data]:
         keys = [
             (data, metric, path, rule)
             for path in (*table.paths, "")
-            for rule in RULES
-            if rule and (data, metric, path, rule) in rows
+            for rule in order
+            if (data, metric, path, rule) in rows
         ]
         if all(key[3] == "quoted" for key in keys):
             keys.insert(0, (data, metric, "", ""))
         for key in keys:
-            words = (METRICS[metric].heading, key[2] and f"{key[2]} path", RULES[key[3]])
+            rule = key[3] if isinstance(key[3], str) else " or ".join(labels[x] for x in key[3])
+            words = (METRICS[metric].heading, key[2] and f"{key[2]} path", rule)
             row = [_entry(rows[key].get(run), table) for run in table.runs]
             yield ", ".join(filter(None, words)), row
 
@@ -106,45 +115,64 @@ def _measures(table: Table, data: str, cells: Sequence[Cell]) -> Iterator[tuple[
 def _notes(table: Table, cells: Sequence[Cell], plan: Plan) -> Iterator[str]:
     ours = [cell for cell in cells if cell.selection != "quoted"]
     yield f"Mean over seeds ± {_SPREADS[table.spread]}; one seed has no spread."
-    yield from (text for rule, text in _MEANINGS.items() if any(c.selection == rule for c in ours))
+    yield from (rules.note(*pair) for pair in _rule_labels(cells).items())
+    if any(cell.selection == "oracle" for cell in ours):
+        yield rules.ORACLE
+    yield "The rows on bias labels name the split whose labels a run read."
     if not table.paths:
         for label in dict.fromkeys(cell.label for cell in ours if cell.path == "workspace"):
             yield f"{label} predicts through its workspace."
     else:
         yield "Both paths use the same kept weights; a model without a path has no entry there."
-    limits = {run.config.eval_limit for point, run in plan.runs.items() if table.uses(point)} - {0}
+    configs = map(plan.config, filter(table.uses, plan.points))
+    limits = {config.eval_limit for config in configs if config} - {0}
     if limits and any(METRICS[cell.metric].recorded for cell in ours):
         yield f"Accuracies rest on as few as {min(limits):,} test images (eval_limit)."
     yield from filter(None, dict.fromkeys(METRICS[cell.metric].note for cell in ours))
     if table.quoted:
-        yield "Seeds, steps and encoders are those of the measured rows."
+        yield "Seeds, steps, encoders and bias labels are those of the measured rows."
         yield f"Quoted from {table.quoted.source}, not measured here. {table.quoted.note}".strip()
     if any(cell.state == "undefined" for cell in ours):
         yield "A value that the data leaves undefined, or that is not finite, is left empty."
-    if any(cell.state not in ("done", "undefined") for cell in ours):
+    if any(cell.state == "not stored" for cell in ours):
+        yield "A value that was never stored, and whose checkpoint is gone, is left empty."
+    if any(cell.state not in _MEASURED for cell in ours):
         yield "A cell stays empty until all its seeds are done."
 
 
+def _listed(words: Iterable[str]) -> str:
+    *first, last = dict.fromkeys(words)
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def _caption(table: Table, plan: Plan) -> str:
+    metrics = (METRICS[metric].title for data in table.data for metric in table.metrics_for[data])
+    families = (plan.study.data[data].family for data in table.data)
+    return table.caption or f"{_listed(metrics)} on the test images of {_listed(families)}."
+
+
 def sheet_of(table: Table, cells: Sequence[Cell], plan: Plan) -> Sheet:
-    """Lay out the cells. Encoders get one row on top, unless they differ between data sets."""
+    """Lay out the cells. What each run was gets one row on top, unless it differs by data set."""
     ours = {(cell.data, cell.run): cell for cell in cells if cell.selection != "quoted"}
 
-    def encoders(data: Sequence[str]) -> list[set[str]]:
+    def said(field: str, data: Sequence[str]) -> list[set[str]]:
         columns = ([ours.get((name, run)) for name in data] for run in table.runs)
-        return [{cell.encoder for cell in column if cell and cell.encoder} for column in columns]
+        return [{getattr(cell, field) for cell in column if cell} - {None} for column in columns]
 
-    def encoder_row(data: Sequence[str]) -> Row:
-        return [Entry("".join(names)) for names in encoders(data)]
+    def about(titles: Iterable[str], data: Sequence[str]) -> list[tuple[str, Row]]:
+        return [(title, [Entry("".join(x)) for x in said(_ABOUT[title], data)]) for title in titles]
 
-    constant = all(len(names) <= 1 for names in encoders(table.data))
-    blocks = [[[Entry(), Entry("Encoder"), *encoder_row(table.data)]]] if constant else []
+    varying = [t for t, field in _ABOUT.items() if any(len(x) > 1 for x in said(field, table.data))]
+    titled = [("", about((title for title in _ABOUT if title not in varying), table.data))]
     for data in table.data:
-        lines = list(_measures(table, data, [cell for cell in cells if cell.data == data]))
         efforts = [_effort(ours.get((data, run))) for run in table.runs]
-        lines.append(("Seeds \N{MULTIPLICATION SIGN} steps", efforts))
-        if not constant:
-            lines.append(("Encoder", encoder_row([data])))
-        blocks.append([[Entry(), Entry(title), *row] for title, row in lines])
-        blocks[-1][0][0] = Entry(plan.study.data[data].label)
+        lines = [*_measures(table, data, cells), ("Seeds \N{MULTIPLICATION SIGN} steps", efforts)]
+        titled.append((plan.study.data[data].label, lines + about(varying, [data])))
+    blocks = [
+        [[Entry("" if at else label), Entry(title), *row] for at, (title, row) in enumerate(lines)]
+        for label, lines in titled
+        if lines
+    ]
     header = ["Data", "Measure", *(plan.labels[run] for run in table.runs)]
-    return Sheet(table.name, table.caption, header, blocks, list(_notes(table, cells, plan)))
+    notes, wide = list(_notes(table, cells, plan)), table.width == "page"
+    return Sheet(table.name, _caption(table, plan), header, blocks, notes, table.label, wide)
