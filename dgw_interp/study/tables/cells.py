@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -109,12 +109,17 @@ def _chosen_by(runs: Sequence[Kept]) -> dict[str, Any]:
     """The rule and the bias labels behind some seeds of one run."""
     selection, fitted = runs[0].selection, runs[0].usage.training_bias_labels
     read = {run.usage.selection_split or "" for run in runs if run.usage.selection_bias_labels}
+    held_out = "balanced validation" if runs[0].usage.balanced_validation else "validation"
+
+    def named(splits: Iterable[str]) -> str:
+        return ", ".join(splits).replace("validation", held_out) or "none"
+
     return {
         # `oracle` alone is reserved for a metric's own best value.
         "selection": "oracle-selected" if selection == "oracle" else selection,
         "rules": tuple(sorted({run.rule for run in runs})),
-        "training_bias_labels": "not declared" if fitted is None else ", ".join(fitted) or "none",
-        "selection_bias_labels": ", ".join(sorted(read)) or "none",
+        "training_bias_labels": "not declared" if fitted is None else named(fitted),
+        "selection_bias_labels": named(sorted(read)),
     }
 
 

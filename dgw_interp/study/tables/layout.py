@@ -119,6 +119,8 @@ def _notes(table: Table, cells: Sequence[Cell], plan: Plan) -> Iterator[str]:
     if any(cell.selection == "oracle" for cell in ours):
         yield rules.ORACLE
     yield "The rows on bias labels name the split whose labels a run read."
+    if any("balanced" in f"{c.training_bias_labels} {c.selection_bias_labels}" for c in ours):
+        yield "In the balanced validation split, the bias does not go with the class."
     if not table.paths:
         for label in dict.fromkeys(cell.label for cell in ours if cell.path == "workspace"):
             yield f"{label} predicts through its workspace."
