@@ -30,8 +30,8 @@ def read_text(path: Path, limit: int = 2**20) -> str:
     mixed = legacy and any(_is_utf8(line) for line in raw.splitlines() if not line.isascii())
     if found is None or mixed or "\0" in str(found):
         raise DGWError(
-            f"{path} is not text in one encoding: it is damaged, mixes two, or is a workbook, an "
-            "archive or an image. Save it again as plain text or CSV, in UTF-8."
+            f"{path} is not text in one encoding: it is damaged, holds NUL characters, mixes two "
+            "encodings, or is a workbook, an archive or an image. Save it as text or CSV in UTF-8."
         )
     if legacy:
         told = "%s is read as %s. If its names look wrong, save it in UTF-8."

@@ -89,15 +89,14 @@ def _groups(results: list[dict[str, Any]]) -> list[Any]:
             counts = (f"{count:,}" for count in result["class_counts"])
             shown.append(table((title, "Images"), zip(classes[:_SHOWN], counts, strict=False)))
         for name, one in attributes.items():
-            rows = [
-                [
-                    label,
-                    *(f"{'*' * star}{n:,}" for n, star in zip(row[:_SHOWN], stars, strict=False)),
+            rows = []
+            for at, label in enumerate(classes[:_SHOWN]):
+                stars = [
+                    "*" * (goes or value == one["aligned"][at])
+                    for value, goes in enumerate(one["goes_with"][at][:_SHOWN])
                 ]
-                for label, row, stars in zip(
-                    classes[:_SHOWN], one["group_counts"], one["goes_with"], strict=False
-                )
-            ]
+                pairs = zip(stars, one["group_counts"][at], strict=False)
+                rows.append([label, *(f"{star}{count:,}" for star, count in pairs)])
             heading = f"{title}, by {name}" if len(attributes) > 1 else title
             shown.append(table((heading, *one["values"][:_SHOWN]), rows))
             most = max(most, len(one["values"]))
@@ -106,7 +105,7 @@ def _groups(results: list[dict[str, Any]]) -> list[Any]:
             f"The first {_SHOWN} classes and bias values are shown; --json gives them all."
         )
     if any(result["attributes"] for result in results):
-        return [*shown, "* marks the bias values that are over-represented in a class in training."]
+        return [*shown, "* marks the aligned groups, which are over-represented in training."]
     return [*shown, "There are no bias labels, so aligned and conflicting images are not counted."]
 
 

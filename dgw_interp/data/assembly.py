@@ -22,6 +22,7 @@ def assemble(given: Mapping[str, Split], recipe: DataSpec, family: str) -> Datas
     source = recipe.source
     splits = _with_shared_names(given)
     first = next(iter(splits.values()))
+    # A reader gives its `part` to a split that is empty by design, as in data that only tests.
     labels = {part: split.labels for part, split in splits.items() if len(split) or not split.part}
     labelling.check_classes(labels, first.class_names, source)
     sizes = {part: split.images.shape[2:] for part, split in splits.items()}

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from dgw_interp.config.sources import FORMATS, SOURCES
 from dgw_interp.data.formats import folders, listing, release, tables
 from dgw_interp.data.formats.found import Found
 from dgw_interp.data.io.progress import unsaid
+from dgw_interp.data.split import Split
 from dgw_interp.errors import DGWError, unknown
 
 
@@ -33,6 +35,22 @@ def read_source(recipe: DataSpec) -> Found:
         ) from error
 
 
+def trained_on(split: Split, recipe: DataSpec) -> int:
+    """How many of a split's files are training images of `recipe`, if that can still be read."""
+    if not (split.paths and recipe.is_path and Path(recipe.source).exists()):
+        return 0
+    try:
+        earlier = _splits_at(recipe, Path(recipe.source).stat().st_mtime_ns)
+    except (DGWError, OSError):
+        return 0
+    return sum(earlier.get(os.path.realpath(path)) == "train" for path in split.paths)
+
+
+@lru_cache(maxsize=2)
+def _splits_at(recipe: DataSpec, changed: int) -> dict[str, str]:
+    return _earlier_splits(recipe)
+
+
 def _earlier_splits(recipe: DataSpec | None) -> dict[str, str]:
     """The split of each image file when `recipe` was read."""
     if recipe is None:
@@ -40,9 +58,9 @@ def _earlier_splits(recipe: DataSpec | None) -> dict[str, str]:
     try:
         with unsaid():
             found = _read(recipe)
-            return (
-                listing.split_of_each(found, recipe) if isinstance(found, listing.Listing) else {}
-            )
+            if not isinstance(found, listing.Listing):
+                return {}
+            return listing.split_of_each(found, recipe, _earlier_splits(recipe.splits_of))
     except DGWError as error:
         raise DGWError(
             f"The model's training data is read to keep its splits, but: {error}"

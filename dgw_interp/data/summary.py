@@ -29,6 +29,7 @@ def describe(dataset: Dataset, part: str) -> dict[str, Any]:
             name: {
                 "values": list(one.names),
                 "group_counts": group_counts(split.by(name)).tolist(),
+                "aligned": list(one.aligned),
                 "goes_with": split.by(name).goes_with.tolist(),
             }
             for name, one in split.attributes.items()

@@ -7,6 +7,7 @@ import numpy as np
 
 from dgw_interp.config.data import NAMED
 from dgw_interp.data import Dataset, Split
+from dgw_interp.data.sources import trained_on
 from dgw_interp.data.split import UNLABELLED
 from dgw_interp.errors import DGWError, warn
 from dgw_interp.subject.base import Subject
@@ -180,6 +181,18 @@ def _warn_of_other_data(subject: Subject, split: Split, dataset: Dataset | None)
             f"{subject.name} was trained on {trained.name}; the data given ({name}) has another "
             "fingerprint, so its results need not match those in the checkpoint."
         )
+    if split.drawn and split.part != "all" and (other or dataset is None):
+        if seen := trained_on(split, trained):
+            warn(
+                f"{subject.name} was trained on {seen:,} of the {len(split):,} images of "
+                f"{split.name}, whose splits were drawn anew, so its scores are too high. To keep "
+                "its splits, pass splits_of=model.record.data to `dataset`."
+            )
+        elif dataset and dataset.recipe == trained:
+            warn(
+                f"The files of {name} have changed since {subject.name} was trained. If any were "
+                "added or removed, its splits were drawn anew, and test on training images."
+            )
     if trained.base == "mnist" and name.startswith(EMBEDDED):
         if not trained.without_embedded_test:
             warn(

@@ -152,6 +152,10 @@ def test_several_and_continuous_bias_columns(tmp_path, clean, cli):
     assert ages.bias_names == ("20.5 to 24.5", "25.5 to 29.5", "30.5 to 34.5", "35.5 to 39.5")
     assert ages.bias.tolist() == [int(name[-6:-4]) // 5 for name in whole.files]
     assert whole.attributes["site"].names == ("unknown", "x")
+    body[0] = (*body[0][:3], "about 20", "")
+    slip = write_table(tmp_path, [("path", "label", "sex", "age", "site"), *body], "slip.csv")
+    with pytest.warns(DGWWarning, match="holds numbers, but also about 20"):
+        assert dataset(slip, bias_column="age").test.bias_names[4:] == ("unknown",)
     kept = dataset(table, bias_column="age", bias_bins=0)
     assert len(kept.test.bias_names) == 20
     assert kept.test.files == dataset(table, bias_column="age").test.files
@@ -167,6 +171,8 @@ def test_several_values_may_go_with_a_class(tmp_path):
     assert (train.conflicting == (train.bias == 4)).all()
     moved = train.with_classes(("1", "new", "0"), [2, 0])
     assert (moved.conflicting == train.conflicting).all() and not moved.goes_with[1].any()
+    first = train.take(np.flatnonzero(train.labels == 0)).with_classes(("new", "0"), [1, -1])
+    assert first.goes_with[1].tolist() == [1, 1, 0, 0, 0]
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import pytest
 from image_files import pixels, save, write_table
 from PIL import Image
 
+import dgw_interp as dgw
 from dgw_interp.cli.data_options import DataOptions
 from dgw_interp.config.data import DataSpec
 from dgw_interp.data import dataset, make_dataset
@@ -117,3 +118,18 @@ def test_a_sample_of_all_splits_is_that_of_the_whole(table):
     few, expected = made.split("all", 9, seed=2), made.split("all").sample(9, seed=2)
     assert few.files == expected.files and (few.bias == expected.bias).all()
     assert (few.images == [pixels(int(name[:-4])).transpose(2, 0, 1) for name in few.files]).all()
+
+
+def test_splits_drawn_anew_in_python_are_pointed_out(table):
+    trained = dataset(table, bias_column="sex")
+    dgw.train(dgw.configure("vanilla", trained, steps=1), trained, table.parent / "m.safetensors")
+    model = dgw.load(table.parent / "m.safetensors")
+    redrawn = dataset(table, bias_column="site").test
+    seen = len(set(redrawn.files) & set(trained.train.files))
+    with pytest.warns(DGWWarning, match=f"trained on {seen} of the 12 .*splits_of"):
+        dgw.evaluate(model, redrawn)
+    kept = dataset(table, bias_column="site", splits_of=model.record.data)
+    assert files(kept) == files(trained)
+    write_table(table.parent, [row[:5] for row in (HEADER, *ROWS[1:])], table.name)
+    with pytest.warns(DGWWarning, match="have changed since"):
+        dgw.evaluate(model, dataset(table, bias_column="sex"))

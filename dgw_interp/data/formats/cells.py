@@ -13,7 +13,10 @@ from dgw_interp.data.io.progress import note, some
 from dgw_interp.data.split import Labels
 from dgw_interp.errors import warn
 
-GAPS = {"nan", "na", "n/a", "<na>", "#n/a", "#na", "null", "none", "nat", "?", "-", "."}
+GAPS = {
+    *("nan", "na", "n/a", "<na>", "null", "none", "nat", "inf", "-inf", "?", "-", "."),
+    *("#n/a", "#na", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
+}
 UNKNOWN = "unknown"
 _NUMBER = re.compile(r"[-+]?((0|[1-9]\d{0,17})([.,]\d*)?|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
 _CODES = re.compile(r"(?i)(id|code|site|hospital|cent(er|re)|location|camera|scanner|batch)$")
@@ -28,6 +31,20 @@ def numbers(values: Iterable[str]) -> dict[str, float]:
     return {cell: float(cell.replace(",", ".")) for cell in cells}
 
 
+def _strays(values: Sequence[str]) -> list[str]:
+    """The words in a column of which nine cells in ten are numbers."""
+    counts = Counter(value for value in values if value and value.lower() not in GAPS)
+    words = [value for value in counts if not _NUMBER.fullmatch(value)]
+    few = 10 * sum(counts[word] for word in words) <= counts.total()
+    return words if few and len(counts) > len(words) + 1 else []
+
+
+def warn_of_strays(values: Sequence[str], column: str, source: str) -> None:
+    """Warn of a few words among numbers."""
+    if words := _strays(values):
+        warn(f"The {column} column of {source} holds numbers, but also {some(words)}. Check those.")
+
+
 def one_spelling(values: Sequence[str]) -> list[str]:
     """A numeric column in which 1 and 1.0 both occur, with every whole number written as 1."""
     found = numbers(values)
@@ -40,8 +57,10 @@ def one_spelling(values: Sequence[str]) -> list[str]:
 def coded(
     values: Sequence[str], column: str, bins: int | None, classes: int
 ) -> tuple[Labels, tuple[str, ...]]:
-    """A bias column as positions in its names, or -1. A continuous one is cut into quantiles."""
-    found = numbers(values)
+    """A bias column as positions in its names, or -1. A continuous one is cut into quantiles,
+    and whatever else it holds is `unknown`.
+    """
+    found = numbers(set(values) - set(_strays(values)))
     if bins is None and _is_continuous(found, len(values), column, classes):
         bins = _QUANTILES
     if not found or not bins or len(found) <= bins:

@@ -130,7 +130,8 @@ def one_hot(table: Table, free: Sequence[int]) -> tuple[list[str], list[int]] | 
     if len(marks) < 2 or not table.rows:
         return None
     for start in marks:
-        run, total = [], np.zeros(len(table.rows), int)
+        run: list[int] = []
+        total = np.zeros(len(table.rows), int)
         while (at := start + len(run)) in marks and (total + marks[at]).max() <= 1:
             run.append(at)
             total += marks[at]

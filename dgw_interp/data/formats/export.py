@@ -23,6 +23,7 @@ def export(dataset: Dataset, out: Path) -> list[Path]:
     Ratios of one set can share a folder, as they share their test images. Nothing is overwritten,
     and a folder appears only once it is whole.
     """
+    dataset.check_trainable()
     train, test = dataset.train, dataset.test
     if train.conflicting is None or test.bias is None or dataset.validation.bias is None:
         raise DGWError(

@@ -36,9 +36,9 @@ class _Divided:
     parts: dict[str, np.ndarray]
 
 
-def split_of_each(listing: Listing, recipe: DataSpec) -> dict[str, str]:
+def split_of_each(listing: Listing, recipe: DataSpec, earlier: Mapping[str, str]) -> dict[str, str]:
     """The split of each image, by its real path. Nothing is decoded."""
-    divided = _divide(listing, recipe, {})
+    divided = _divide(listing, recipe, earlier)
     parts = [(part, divided.parts[part]) for part in reversed(SPLITS)]
     return {os.path.realpath(divided.files[at].path): part for part, rows in parts for at in rows}
 
@@ -156,6 +156,7 @@ def _attributes(listing: Listing, divided: _Divided, bins: int | None) -> dict[s
     for at, name in enumerate(listing.attributes or ("bias",)):
         texts = [row.others[at - 1] or "?" if at else row.bias for row in rows]
         if listing.attributes and (at or not listing.bias_names):
+            cells.warn_of_strays(texts, name, listing.source)
             values, names = cells.coded(texts, name, bins, len(classes))
             names = tuple(cells.UNKNOWN if at and one == "?" else one for one in names)
         else:

@@ -141,7 +141,7 @@ def _listing(table: Table, at: dict[str, int], folder: Path) -> Listing:
     )
     splits = table.column(at.get("split"))
     splits = ["test"] * len(splits) if class_names == UNLABELLED else splits
-    values = [cells.one_spelling(table.column(one)) for one in bias or [None]]
+    values = [cells.one_spelling(table.column(one)) for one in bias] or [table.column(None)]
     members = [
         [
             "" if cell.lower() in cells.GAPS else cell
@@ -150,6 +150,7 @@ def _listing(table: Table, at: dict[str, int], folder: Path) -> Listing:
         for one in groups
     ]
     gaps = cells.GAPS if cells.numbers(labels) else ()
+    cells.warn_of_strays(labels, "label", str(table.path))
     rows = []
     for n, (line, whole) in enumerate(zip(table.lines, table.rows, strict=True)):
         own, fault = [column[n] for column in values], ""

@@ -54,8 +54,9 @@ def read_table(path: Path, known: Callable[[Sequence[str]], int]) -> Table:
     """A delimited or JSON table. Its header is the line near the top that `known` scores best."""
     text = read_text(path, limits.TABLE_BYTES)
     limits.check(text.count("\n") - 1, limits.IMAGES, f"{path} has {{}} rows", "Use fewer.")
-    if re.match(r'\s*(\[\s*)?\{\s*"', text):
-        return _from_json(text, path)
+    remarks = re.compile(r"(?m)^(```|//).*")
+    if re.match(r'\s*(\[\s*)?\{\s*"', remarks.sub("", text[:4096])):
+        return _from_json(remarks.sub("", text), path)
     best, best_score = None, (-1, 0)
     for number, line in enumerate(text[: 2**20].split("\n", _HEADER_LINES)[:_HEADER_LINES], 1):
         for delimiter in DELIMITERS:

@@ -120,7 +120,7 @@ def scenery(split: Split, part: str, recipe: DataSpec) -> Scenery:
                 f"--scenes {recipe.scenes} has {len(pool)} different images of {name!r}, too few "
                 "to give each split its own. Each kind of scene needs at least 10."
             )
-        pool = pool[Draws(recipe.seed, "scenes", name).order(len(pool))]
+        pool = pool[Draws((recipe.splits_of or recipe).seed, "scenes", name).order(len(pool))]
         start, stop = (len(pool) * tenths // 10 for tenths in _TENTHS[part])
         turns = Draws(recipe.seed, part, "scene", name).order(len(split))
         columns.append(pool[start + turns % (stop - start)])
