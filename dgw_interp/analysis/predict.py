@@ -191,7 +191,9 @@ def _photograph(path: str) -> Image.Image:
 def _as_stored(split: Split) -> bool:
     """Whether the split's files still show its images. Deep images may have been rescaled."""
     some_files = zip(split.paths[:8], split.images, strict=False)
-    alike = (abs(np.mean(_photograph(path)) - image.mean()) < 4 for path, image in some_files)
+    alike = (
+        abs(np.asarray(_photograph(path)).mean() - image.mean()) < 4 for path, image in some_files
+    )
     return bool(split.paths) and all(alike)
 
 

@@ -104,9 +104,8 @@ def export(
             with _blaming(subject):
                 run = write(_program(subject, images), scratch, metadata)
                 difference = run and _difference(run, images, expected)
-            if difference is not None and not difference <= TOLERANCE * max(
-                1, expected.abs().max()
-            ):
+            allowed = TOLERANCE * max(1.0, float(expected.abs().max()))
+            if difference is not None and not difference <= allowed:
                 raise DGWError(
                     f"The exported {subject.name} gives logits that differ from its own by "
                     f"{difference:.2g}, so nothing was written. Check that it is not random in "

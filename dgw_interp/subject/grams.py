@@ -95,8 +95,10 @@ class LayerGrams:
                 grams[call] = last[2]
                 return
             pairs = zip(tensors, self._axes[call], strict=False)
-            parts = [_images_first(t, axis, len(batch)) for t, axis in pairs if axis is not None]
-            grams[call] = centred_grams(parts, blocks)
+            # `SmallMaps` need not see these many small calls.
+            with torch._C.DisableTorchFunction():
+                parts = [_images_first(t, at, len(batch)) for t, at in pairs if at is not None]
+                grams[call] = centred_grams(parts, blocks)
             last = None if only is None else (weakref.ref(only), only._version, grams[call])
 
         with watch(self.branch.root, self._layers, see):

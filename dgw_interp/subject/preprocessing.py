@@ -77,7 +77,7 @@ class Preprocessing:
         steps = ["images in [0, 1]"]
         size = self.size and f"{self.size[0]} x {self.size[1]}"
         if pipeline:
-            steps.append(f"resized and cropped to {size} by {self.library}'s own pipeline")
+            steps.append(f"resized and cropped to {size} by the pipeline of {self.library}")
         else:
             steps += [f"resized to {size} ({self.interpolation})"] * bool(size)
             steps += ["not cropped"] * (pipeline is False)

@@ -77,7 +77,7 @@ def test_predict_gives_a_hugging_face_folder_what_its_processor_would(kind, tmp_
     assert list(result.to_frame()["prediction"]) == [
         NAMES[label] for label in model(expected).logits.argmax(1)
     ]
-    assert "transformers's own pipeline" in result.to_dict()["preprocessing"]
+    assert "pipeline of transformers" in result.to_dict()["preprocessing"]
     assert "not cropped" in predict(subject, photographs, crop=False).to_dict()["preprocessing"]
 
 
