@@ -20,6 +20,7 @@ from .analysis.result import Origin as Origin
 from .analysis.result import Result as Result
 from .analysis.swapping import swap as swap
 from .config.base import Config as Config
+from .config.look import Look as Look
 from .config.rule import SelectionRule as SelectionRule
 from .config.selection import register_selection_rule as register_selection_rule
 from .data import Dataset as Dataset

@@ -22,9 +22,9 @@ def drawn_text(figure):
     return found
 
 
-def faults(figure):
+def faults(figure, texts=None):
     """Text that is too small or large, cut off, or over other text or a picture."""
-    texts, said = drawn_text(figure), []
+    texts, said = texts or drawn_text(figure), []
     slack = 0.25 * figure.dpi / 72
     page = figure.bbox.padded(slack)
     pictures = [image.get_window_extent() for ax in figure.axes for image in ax.images]

@@ -100,13 +100,17 @@ class Embedding(Result):
         several = len(self.points) > 1 or branch != "intrinsic"
         own = f"{branch.capitalize()} features" if several else self.origin.renamed(self.look).label
         kind = self.look.name(self.attribute) if by == "bias" and self.attribute != "bias" else ""
+        present, labels = np.unique(self.labels[by], return_inverse=True)
+        names = tuple(self.names[by][label] for label in present)
+        if len(self.names[by]) <= 10:  # Few enough for each to keep its colour in every figure.
+            labels, names = self.labels[by], self.names[by]
         return Scatter(
             title=title or own,
             side=f"By {kind or ('class' if by == 'class' else 'bias label')}",
             note=f"{branch.capitalize()}: {note}".rstrip(": ") if title and several else note,
             points=self.points[branch],
-            labels=self.labels[by],
-            names=self.names[by],
+            labels=labels,
+            names=names,
             kind=kind or by.capitalize(),
         )
 

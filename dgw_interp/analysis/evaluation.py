@@ -91,13 +91,15 @@ class Evaluation(Result):
 
         look = self.styled(**options).look
         origin, sizes = self.origin.renamed(look), self.group_sizes
-        table = np.full((len(self.class_names), len(self.bias_names) or 1), np.nan)
-        table[self.groups[:, 0], self.groups[:, 1]] = self.group_accuracies
+        classes, rows = np.unique(self.groups[:, 0], return_inverse=True)
+        table = np.full((len(classes), len(self.bias_names) or 1), np.nan)
+        table[rows, self.groups[:, 1]] = self.group_accuracies
         attribute = "bias label" if self.attribute == "bias" else look.name(self.attribute)
         kind = f"A group is one class with one {attribute}, and" if self.bias_names else "A class"
+        span = " to ".join(dict.fromkeys([f"{sizes.min():,}", f"{sizes.max():,}"]))
         caption = (
             f"Accuracy of {origin.label} on {origin.sample}. Whiskers are 95% Wilson intervals. "
-            f"{kind} holds {sizes.min():,} to {sizes.max():,} images."
+            f"{kind} holds {span} images."
         )
         if self.bias_names and np.isnan(table).any():
             caption += " A hatched cell has none."
@@ -107,7 +109,7 @@ class Evaluation(Result):
             scores=self.scores,
             intervals=self.intervals,
             table=table,
-            class_names=self.class_names,
+            class_names=[self.class_names[label] for label in classes],
             bias_names=self.bias_names,
             attribute="Bias label" if self.attribute == "bias" else attribute,
             title=origin.label,

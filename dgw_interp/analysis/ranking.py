@@ -1,7 +1,5 @@
 """Samples by their weight W: those that contradict the shortcut, found without bias labels."""
 
-import csv
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -129,19 +127,9 @@ class Ranking(Result):
         self, folder: str | Path, formats: str | Sequence[str] = ("png",), **options: Any
     ) -> list[Path]:
         """Write the contact sheet, its JSON, and the whole ranking as CSV."""
-        written, rows, text = super().save(folder, formats, **options), self.rows(), io.StringIO()
-        writer = csv.writer(text)
-        writer.writerow(rows[0])
-        writer.writerows(map(_cell, row.values()) for row in rows)
+        written = super().save(folder, formats, **options)
         path = Path(folder).expanduser() / f"{files.safe_name(self.stem)}.csv"
-        return [*written, files.write(path, text.getvalue())]
-
-
-def _cell(value: object) -> object:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    if isinstance(value, str) and (value[:1].isspace() or value.startswith(tuple("=+-@"))):
-        return f"'{value}"
-    return f"{value:.9g}" if isinstance(value, float) else value
+        return [*written, files.write(path, files.to_csv(self.rows()))]
 
 
 def rank(

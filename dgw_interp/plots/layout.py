@@ -18,7 +18,7 @@ from dgw_interp.plots import arrange, legends, style, text, ticks
 from dgw_interp.plots.style import Target, add_caption
 from dgw_interp.plots.text import LARGE, NORMAL, SMALL, SPACING
 
-__all__ = ["Panels", "across", "add_caption", "is_whole", "panels", "room", "rows_of"]
+__all__ = ["Panels", "across", "add_caption", "height", "is_whole", "panels", "room", "rows_of"]
 
 SHORTENED = "Long names are shortened."
 THINNED = "Where labels would overlap, only some are written."
@@ -213,6 +213,14 @@ def room(target: Target, look: Look, natural: float = WIDTHS["page"]) -> float:
     if isinstance(target, SubFigure):
         return arrange.inches(target.bbox, target).width
     return Bbox.union([*map(arrange.outer, np.array(target, dtype=object).flat)]).width
+
+
+def height(target: Target) -> float:
+    """The inches down `target`. A new figure grows as far as it needs."""
+    if target is None or isinstance(target, Figure):
+        return np.inf
+    first = np.array(target, dtype=object).flat[0]
+    return arrange.inches(first.bbox, first).height
 
 
 def across(target: Target, look: Look, least: float, margin: float = 0.5) -> int:

@@ -30,7 +30,8 @@ def draw(
     """Images in reading order over their class and W. Those known to be aligned are framed."""
     columns = tiles_across(target, look, images[:_COLUMNS], aspects)
     screen = look.width is None and layout.is_whole(target)
-    count = len(images) if screen else min(len(images), columns * _PAPER_ROWS)
+    rows = int(np.clip(layout.height(target) / 0.75, 1, _PAPER_ROWS))
+    count = len(images) if screen else min(len(images), columns * rows)
     starts = range(0, count, columns)
 
     def table(values: Any) -> list[Any]:

@@ -1,0 +1,117 @@
+"""Draw masks.png, and paper.png: each kind of figure at both widths in a two-column document.
+
+Needs MNIST, pdflatex and pdftoppm: `python docs/images/figures.py [FOLDER]`, from the project's
+root. FOLDER keeps the figures and paper.pdf.
+"""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+import dgw_interp as dgw
+from dgw_interp.analysis.result import Result
+from dgw_interp.data import load_dataset
+from dgw_interp.plots import curves
+
+HERE = Path(__file__).parent
+NAMES = {"cmnist-0.5": "Colored MNIST", "decoy-mnist-0.5": "Decoy MNIST"}
+NAMES |= {"cmnist-0.5-vanilla": "Vanilla", "cmnist-0.5-lfa": "LFA", "cmnist-0.5-dgw": "DGW"}
+NAMES |= {"decoy-mnist-0.5-dgw-spatial": "spatial DGW"}
+PREAMBLE = r"""\documentclass[10pt,twocolumn]{article}
+\usepackage[letterpaper,textwidth=6.75in,textheight=9.3in,columnsep=0.25in]{geometry}
+\usepackage{mathptmx,graphicx}
+\pagestyle{empty}
+\setcounter{topnumber}{4}\setcounter{dbltopnumber}{4}\setcounter{totalnumber}{4}
+\renewcommand{\topfraction}{1}\renewcommand{\dbltopfraction}{1}\renewcommand{\textfraction}{0}
+\makeatletter\setlength{\@fptop}{0pt}\setlength{\@dblfptop}{0pt}
+\renewcommand{\@makecaption}[2]{\vskip 4pt{\small #1. #2\par}}\makeatother
+\begin{document}
+"""
+TEXT = (
+    "This paragraph is set in 10-point Times, in the columns of a conference paper. Each figure "
+    "is included at its own size, with the caption that was computed for it.\n"
+)
+
+
+class StoredCurves(Result):
+    """The curves that the Colored MNIST study rendered."""
+
+    stem = "curves"
+
+    def to_dict(self):
+        return json.loads(Path("figures/cmnist-cpu/curves.json").read_text())
+
+    def plot(self, ax=None):
+        lines = [
+            curves.Curve(
+                label=c["label"], index=n, steps=c["steps"], values=np.array(c["accuracy"])
+            )
+            for n, c in enumerate(self.to_dict()["curves"])
+        ]
+        chart = curves.Chart("Test accuracy (%)", lines, True)
+        caption = "Training on Colored MNIST. Lines are means over seeds, and bands their range."
+        return curves.draw(ax, [chart], "", caption, self.look)
+
+
+def results():
+    models = [
+        dgw.load(f"checkpoints/cmnist-0.5-{m}.safetensors") for m in ("vanilla", "lfa", "dgw")
+    ]
+    spatial = dgw.load("checkpoints/decoy-mnist-0.5-dgw-spatial.safetensors")
+    colours, squares = (load_dataset(m.record.data.resolved()) for m in (models[0], spatial))
+    some = colours.test.sample(1200)
+    return {
+        "masks": dgw.masks(spatial, squares.test.sample(500), by="slot", sample=200),
+        "tsne": dgw.EmbeddingPanels([dgw.embed(model, some) for model in models]),
+        "cka": dgw.cka_panels(models[0], models[1:], some),
+        "reliability": dgw.CalibrationPanels(
+            [dgw.calibration(model, colours, resamples=0) for model in models]
+        ),
+        "curves": StoredCurves(),
+        "swap": dgw.swap(models[2], colours, steps=1000),
+        "attribution": dgw.attribute(spatial, squares, images=10, methods=METHODS, checks=()),
+        "latent": dgw.masks(models[2], some.sample(300), by="bias", sample=100),
+    }
+
+
+METHODS = ("integrated-gradients", "occlusion")
+PAGES = [
+    "masks:page tsne:column reliability:column cka:column curves:column",
+    "reliability:page swap:column masks:column attribution:column",
+    "tsne:page cka:page",
+    "attribution:page curves:page",
+    "swap:page latent:column",
+]
+
+
+def typeset(found, folder):
+    body = []
+    for page in PAGES:
+        for name, width in (each.split(":") for each in page.split()):
+            saved = found[name].styled(dgw.Look(width=width, names=NAMES))
+            files = saved.save(folder / width, "pdf")
+            snippet = next(path for path in files if path.suffix == ".tex").read_text()
+            body.append(snippet.replace("graphics{", f"graphics{{{width}/"))
+        body.append(TEXT + "\\clearpage\n")
+    (folder / "paper.tex").write_text(PREAMBLE + "".join(body) + "\\end{document}\n")
+    for command in (
+        "pdflatex -interaction=nonstopmode paper.tex",
+        "pdftoppm -r 110 -png paper.pdf p",
+    ):
+        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    pages = [Image.open(path).crop((60, 50, 875, 1160)) for path in sorted(folder.glob("p-*.png"))]
+    pages = [ImageOps.expand(page, 2, "silver") for page in pages]
+    sheet = Image.new("RGB", (2 * pages[0].width, -(-len(pages) // 2) * pages[0].height), "white")
+    for at, page in enumerate(pages):
+        sheet.paste(page, (at % 2 * page.width, at // 2 * page.height))
+    sheet.save(HERE / "paper.png", optimize=True)
+    (masks,) = found["masks"].styled(width="page").rendered().values()
+    (HERE / "masks.png").write_bytes(masks.files["png"])
+
+
+if __name__ == "__main__":
+    typeset(results(), Path(sys.argv[1] if len(sys.argv) > 1 else "dgw-out/paper"))
