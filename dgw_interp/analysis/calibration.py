@@ -159,7 +159,7 @@ def _caption(named: Sequence[tuple[Calibration, str]], subsets: Sequence[str]) -
     whose = f" of {named[0][1]}" if len(named) == 1 else ""
     said = [
         f"Top-label calibration{whose} on {data}.",
-        "Points are equal-width bins with 95% Wilson intervals, above the bins' counts.",
+        "Points are equal-width bins with 95% Wilson intervals, larger for more images.",
     ]
     parts = [p[name] for r in results for p in (r.raw, r.scaled) if p for name in subsets]
     if any(((part.counts > 0) & (part.counts < FEW)).any() for part in parts):

@@ -201,6 +201,8 @@ def _caption(results: Sequence[Embedding], whose: str = "") -> str:
         " The V-score compares the labels with k-means on the features, not on this projection."
         " Distances between clusters carry little meaning."
     )
+    if not whose and any(len(result.points) > 1 for result in results):
+        text += " Under each panel of a model with two branches is the branch shown."
     levels = [r.chance_of(b, by) or 0 for r in results for b in r.scores for by in r.labels]
     if any(levels):
         text += f" Shuffled labels score at most {max(levels):.2f}."

@@ -87,7 +87,7 @@ def _curve(ax: Axes, curve: Curve, scale: float, look: dict[str, Any]) -> None:
     if defined == 1:
         spread |= {"err_style": "bars", "err_kws": {"elinewidth": 0.8}}
     else:
-        spread |= {"err_kws": {"linewidth": 0}}
+        spread |= {"err_kws": {"linewidth": 0, "alpha": 0.15}}
     steps = np.tile(curve.steps, len(curve.values))
     sns.lineplot(x=steps, y=scale * curve.values.ravel(), ax=ax, **look, **spread)
     if curve.kept is not None:
@@ -128,8 +128,8 @@ def _axes(grid: layout.Panels, ax: Axes, chart: Chart) -> None:
         grid.name_ticks(ax.xaxis, [*map(short_number, steps)], steps)
     else:
         if not chart.x_log:
-            ax.xaxis.set_major_locator(MaxNLocator(5, integer=not swept, steps=[1, 2, 2.5, 5, 10]))
-            ax.set_xlim(None if swept else 0, None)
+            ax.xaxis.set_major_locator(MaxNLocator(6, integer=not swept, steps=[1, 2, 5, 10]))
+            ax.set_xlim(0 if 0 <= steps[0] < 0.1 * steps[-1] else None, None)
         ax.xaxis.set_major_formatter(FuncFormatter(short_number))
     grid.label(ax.xaxis, chart.x_label)
     grid.label(ax.yaxis, chart.heading)

@@ -80,6 +80,9 @@ def _curve(ax: Axes, curve: Curve, look: dict[str, Any]) -> None:
             x, low[used], high[used], look["color"], linewidth=0.6, alpha=0.25 if faint else 1
         )
         ax.plot(x, y, markeredgewidth=0.6, clip_on=False, in_layout=False, **look | ink)
+    areas = 30 * curve.counts[full] / curve.counts.sum() + 4
+    large: dict[str, Any] = {"marker": look["marker"], "clip_on": False, "in_layout": False}
+    ax.scatter(curve.confidence[full], curve.accuracy[full], areas, look["color"], lw=0, **large)
 
 
 def _counts(ax: Axes, curve: Curve, colour: str) -> None:
