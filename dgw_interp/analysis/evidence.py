@@ -24,6 +24,8 @@ class Evidence:
     class_names: tuple[str, ...] = ()
     bias_names: tuple[str, ...] = ()
     groups: Groups | None = None
+    clustered: bool = False
+    """Whether `groups` counts the images of one patient as one."""
     pairs: Pairs | None = None
     aligned: Estimate | None = None
     conflicting: Estimate | None = None

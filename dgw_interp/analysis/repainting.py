@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dgw_interp.analysis import examples
 from dgw_interp.data.split import Split
 from dgw_interp.metrics.intervals import TAIL, Estimate, net_shift, rate
 from dgw_interp.metrics.reliance import paired_difference
@@ -25,6 +24,10 @@ class Repainted:
     """By image and bias value."""
     labels: np.ndarray
     predictions: np.ndarray
+    values: np.ndarray
+    aspects: np.ndarray
+    flipped: bool
+    """Whether they were drawn only from images whose answer was flipped."""
 
 
 @dataclass(frozen=True)
@@ -143,13 +146,18 @@ def repaint(
         ends = (each[0] for each in net_shift(gained[part], lost[part], sizes[part], tail))
         return Estimate.of_difference(*ends, images=sizes[part].sum())
 
-    shown, columns = examples.one_of_each(split, 3, seed), np.arange(min(values, 10))
+    clearest = max(extremes, key=lambda each: each.estimate.low)
+    flips = (before != after) & ((before == labels) | (after == labels))
+    flipped = bool(max(pull.low, clearest.estimate.low) >= plain and flips.any())
+    shown = rng.permutation(np.flatnonzero(flips) if flipped else len(split))
+    shown = shown[np.argsort(_turns(labels[shown]), kind="stable")[:3]]
+    columns = np.sort(np.argsort(np.arange(values) != clearest.value, kind="stable")[:10])
     images = np.stack([split.repaint(np.full_like(columns, at), columns) for at in shown])
     return Repainting(
         flip_rate=rate(after != before),
         pull=pull,
         value_pulls=tuple(own),
-        clearest=max(extremes, key=lambda each: each.estimate.low),
+        clearest=clearest,
         widest=max(extremes, key=lambda each: max(each.estimate.high, -each.estimate.low)),
         gain=gain(slice(None), TAIL),
         class_gains={
@@ -157,6 +165,11 @@ def repaint(
             for at, label in enumerate(present)
         },
         shown=Repainted(
-            images=images, labels=labels[shown], predictions=np.stack(list(map(predict.of, images)))
+            images=images,
+            labels=labels[shown],
+            predictions=np.stack(list(map(predict.of, images))),
+            values=columns,
+            aspects=split.aspects[shown],
+            flipped=flipped,
         ),
     )

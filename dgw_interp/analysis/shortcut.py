@@ -64,6 +64,7 @@ def gather(
             view.class_names,
             view.bias_names,
             attribute=view.attribute,
+            clustered=view.group_ids is not None,
             aligned=None if conflicting.all() else rate(right[~conflicting]),
             conflicting=rate(right[conflicting]) if conflicting.any() else None,
             repainting=repaint(subject, view, predictions, seed, THRESHOLD),
@@ -76,9 +77,11 @@ def gather(
 
 
 def _features(subject: Subject, split: Split, rows: np.ndarray) -> dict[str, np.ndarray] | DGWError:
+    # A sample of photographs is copied a block at a time.
     blocks = np.array_split(rows, -(-len(rows) * split.images[0].size // 2**26))
+    batches = [split.images] if len(rows) == len(split) else (split.images[at] for at in blocks)
     try:
-        parts = [subject.collect(subject.features, split.images[at]) for at in blocks if len(at)]
+        parts = [subject.collect(subject.features, images) for images in batches]
     except DGWError as error:
         return error
     return {branch: np.concatenate([part[branch] for part in parts]) for branch in parts[0]}

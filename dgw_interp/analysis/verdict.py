@@ -34,6 +34,13 @@ class Verdict:
     """What would settle an inconclusive verdict. `reason` ends with it."""
     figure: str | None = None
     """The stem of a figure that shows the shortcut."""
+    summary: str = ""
+    """`reason` without the overall numbers."""
+
+    @property
+    def lead(self) -> str:
+        """What to read first."""
+        return self.cost or self.summary or self.reason
 
     @property
     def title(self) -> str:
@@ -44,8 +51,10 @@ class Verdict:
         return named
 
 
-def _open(headline: str, reason: str, remedy: str = "") -> Verdict:
-    return Verdict("inconclusive", headline, f"{reason} {remedy}".strip(), remedy=remedy)
+def _open(headline: str, why: str, remedy: str, facts: str = "") -> Verdict:
+    summary = f"{why.strip()} {remedy}"
+    reason = f"{facts} {summary}".strip()
+    return Verdict("inconclusive", headline, reason, remedy=remedy, summary=summary)
 
 
 def decide(evidence: Evidence) -> Verdict:
@@ -76,13 +85,15 @@ def _decide(evidence: Evidence, words: Words) -> Verdict:
     if size >= THRESHOLD and painted:
         return _open(
             "Inconclusive",
-            f"{facts} {sign} Repainting shows no such effect, so it may have another cause.",
+            f"{sign} Repainting shows no such effect, so it may have another cause.",
             "Look for something else that differs between those groups.",
+            facts,
         )
     if doubt := _doubt(evidence, words, bounded):
-        headline, why, remedy = doubt
-        return _open(headline, f"{facts} {why}", remedy)
-    return Verdict("clear", "No sign that it uses this shortcut", f"{facts} {words.bounds()}")
+        return _open(*doubt, facts)
+    summary = f"{words.accuracy()} {words.bounds()}"
+    reason = f"{facts} {words.bounds()}"
+    return Verdict("clear", "No sign that it uses this shortcut", reason, summary=summary)
 
 
 def _shortcut(size: float, reason: str, words: Words) -> Verdict:
@@ -132,7 +143,8 @@ def _doubt(evidence: Evidence, words: Words, bounded: bool) -> tuple[str, str, s
         return (
             f"Less accurate with “{evidence.harder_value}”, across classes",
             f"With “{evidence.harder_value}” it loses {points(evidence.harder)}, and the classes "
-            f"share that loss. That is a harder condition, not a shortcut to a class. {gaps}",
+            "share that loss. That is a harder condition; no effect that depends on the class was "
+            f"shown. {gaps}",
             "More training images in that condition may close the difference.",
         )
     if table and table.clearest.estimate.low >= THRESHOLD:

@@ -11,7 +11,7 @@ from dgw_interp.metrics.intervals import Estimate
 
 _CUES = {
     "colour": "colour",
-    "square": "the square",
+    "square": "the square's colour",
     "corruption": "the corruption",
     "background": "the background",
     "watermark": "the watermark",
@@ -54,10 +54,14 @@ class Words:
     def _value(self, at: int) -> str:
         return f"“{self.found.bias_names[at]}”"
 
+    def accuracy(self) -> str:
+        """The overall accuracy."""
+        return f"It is right on {self.found.accuracy.value:.1%} of these images."
+
     def facts(self) -> str:
         """The overall numbers."""
         found = self.found
-        said = f"It is right on {found.accuracy.value:.1%} of these images."
+        said = self.accuracy()
         if found.gap and found.aligned and found.conflicting:
             said = (
                 f"It is right on {found.aligned.value:.1%} of images in which {self.bias} goes "
@@ -82,6 +86,11 @@ class Words:
             )
         elif contrast and contrast.excess > 0:
             said.append(self.difference(contrast.loss))
+        elif found.repainting:
+            pull = found.repainting.clearest
+            towards = _quoted([found.class_names[at] for at in pull.towards])
+            share = f"{pull.estimate.value:.0%}"
+            said.append(f"{self._value(pull.value)} turns a net {share} of answers into {towards}.")
         if found.flip_rate:
             said.append(f"Changing only {self.bias} flips {found.flip_rate.value:.0%} of answers.")
         elif found.worst_group and found.worst_names:
@@ -165,8 +174,9 @@ class Words:
                 "The difference lies near the threshold, so only many more images would settle it."
             )
         label, value = np.unravel_index(sizes.argmin(), sizes.shape)
+        kind = "independent" if self.found.clustered else "unseen"
         return (
-            f"About {needed:,} unseen images in each of the {sizes.size:,} groups would clear a "
+            f"About {needed:,} {kind} images in each of the {sizes.size:,} groups would clear a "
             f"model that ignores {self.bias}. Groups with fewer: {short:,}; the smallest, "
             f"{self._class(int(label))} with {self._value(int(value))}, has {sizes.min():,.0f}."
         )

@@ -1,7 +1,7 @@
 """The `audit` command."""
 
-from dataclasses import replace
-from typing import Annotated
+from dataclasses import fields, replace
+from typing import Annotated, Any
 
 from dgw_interp.analysis.registry import USUAL, analysis
 from dgw_interp.cli.analysis_options import DEFAULTS, AnalysisOptions, open_cases
@@ -36,14 +36,14 @@ def command(
         # Each analysis draws its own sample from the whole split, as its own command would.
         folder = options.out.parent if alone else options.out
         cases = open_cases(replace(options, limit=None, out=folder))
+    from dgw_interp.analysis.result import warn_of_unmatched
+    from dgw_interp.report.advice import next_step
     from dgw_interp.report.audit import audit_sources
     from dgw_interp.report.sources import Source
 
-    references = [("--ckpt", str(file)) for file in options.ckpt]
-    references += [("--model", model) for model in options.model]
     sources = [
-        Source(**vars(case), part=options.split, reference=reference)
-        for case, reference in zip(cases, references, strict=True)
+        Source(**vars(case), part=options.split, **named)
+        for case, named in zip(cases, _references(options), strict=True)
     ]
     audit = audit_sources(
         sources,
@@ -53,6 +53,8 @@ def command(
         seed=options.seed,
         warned=said,
     )
+    audit = replace(audit, look=options.figure.look())
+    warn_of_unmatched(audit.look, audit.results)
     written = [] if alone else audit.save_figures(options.out, options.format)
     written.append(audit.save(options.out if alone else options.out / "audit.html"))
     shown = []
@@ -61,4 +63,21 @@ def command(
             several = verdict.cue and len(model.verdicts) > 1 and verdict.title == verdict.headline
             who = model.origin.label + (f", on {verdict.cue}" if several else "")
             shown.append(f"{who}: {verdict.title}.\n{verdict.reason}\n")
+        if step := next_step(model):
+            shown.append("{}:\n  {}\n".format(*step))
     return Reply([model.to_dict() for model in audit.models], written, shown)
+
+
+def _references(options: AnalysisOptions) -> list[dict[str, Any]]:
+    """How a command names each model again."""
+    own, described = options.own, []
+    for name in (field.name for field in fields(own) if field.name != "weights"):
+        if value := getattr(own, name):
+            values = () if value is True else value if isinstance(value, tuple) else (value,)
+            described += [f"--{name.replace('_', '-')}", *map(str, values)]
+    models = options.model * len(own.weights) if len(options.model) == 1 else options.model
+    weights = [str(file) for file in own.weights] or [None] * len(options.model)
+    return [{"reference": ("--ckpt", str(file))} for file in options.ckpt] + [
+        {"reference": ("--model", model), "weights": file, "described": tuple(described)}
+        for model, file in zip(models or options.model, weights, strict=True)
+    ]

@@ -1,7 +1,5 @@
 """An audit as one HTML page that runs no script and fetches nothing."""
 
-import base64
-import io
 import re
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
@@ -10,30 +8,14 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
-from PIL import Image
 
 from dgw_interp._version import __version__
 from dgw_interp.analysis import registry, verdict
 from dgw_interp.analysis.masks import MAP_NAMES
 from dgw_interp.analysis.result import Result
+from dgw_interp.report.advice import next_step
 from dgw_interp.report.model import ModelAudit
-
-
-def _data_uri(png: bytes) -> str:
-    return "data:image/png;base64," + base64.b64encode(png).decode()
-
-
-def _thumbnail(image: np.ndarray) -> str:
-    picture, buffer = Image.fromarray(np.moveaxis(image, 0, -1)), io.BytesIO()
-    picture.thumbnail((128, 128))
-    picture.save(buffer, "PNG")
-    return _data_uri(buffer.getvalue())
-
-
-def _size(png: bytes) -> tuple[int, int]:
-    """A figure's size on the page, so that type has one size in all figures."""
-    width, height = Image.open(io.BytesIO(png)).size
-    return round(0.56 * width), round(0.56 * height)
+from dgw_interp.report.pictures import group_grid, thumbnail
 
 
 def _number(value: float | None, digits: int = 2, scale: float = 1) -> str:
@@ -70,16 +52,15 @@ def page(models: Sequence[ModelAudit], compared: Mapping[str, Result], **parts: 
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "data_uri": _data_uri,
-        "thumbnail": _thumbnail,
-        "size": _size,
+        "thumbnail": thumbnail,
         "number": _number,
         "percent": lambda rate: _number(rate, 1, 100),
         "count": lambda count: f"{count:,}",
     }
     entries = registry.analyses()
     environment.globals |= parts | {"models": models, "entries": entries, "rule": verdict}
-    environment.globals |= {"map_names": MAP_NAMES}
+    environment.globals |= {"map_names": MAP_NAMES, "next_step": next_step}
+    environment.globals |= {"group_grid": group_grid}
     sections = {
         name: [compared[name]]
         if name in compared
@@ -88,6 +69,7 @@ def page(models: Sequence[ModelAudit], compared: Mapping[str, Result], **parts: 
     }
     return environment.get_template("audit.html").render(
         sections={name: results for name, results in sections.items() if results},
+        order=sorted(range(len(models)), key=lambda at: verdict.urgency(models[at].verdict)),
         left_out=_left_out(models),
         style=Markup((files("dgw_interp.report") / "templates/audit.css").read_text("utf-8")),
         version=__version__,

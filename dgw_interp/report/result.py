@@ -9,9 +9,11 @@ from typing import Any
 
 from dgw_interp import files
 from dgw_interp.analysis.result import Result
-from dgw_interp.plots.style import checked_formats, render
+from dgw_interp.config.look import DEFAULT, Look
+from dgw_interp.plots.style import Rendered, checked_formats
 from dgw_interp.report.model import ModelAudit
 from dgw_interp.report.page import page
+from dgw_interp.report.pictures import pictures
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -27,6 +29,8 @@ class Audit:
     settings: Mapping[str, Any]
     notes: list[str] = field(default_factory=list)
     """Your own sentences for the top of the page. Append to it before saving."""
+    look: Look = DEFAULT
+    """How its figures are presented."""
 
     @property
     def cka(self) -> Result | None:
@@ -40,10 +44,15 @@ class Audit:
         return [*own, *self.compared.values()]
 
     @cached_property
+    def _figures(self) -> dict[str, Rendered]:
+        """They are drawn once, for the page and the files."""
+        made = (result.styled(self.look).rendered(notes=False) for result in self.results)
+        return {stem: figure for figures in made for stem, figure in figures.items()}
+
+    @property
     def pictures(self) -> dict[str, bytes]:
-        """Every figure as a PNG, by file stem. They are drawn once, for the page and the files."""
-        drawings = (item for result in self.results for item in result.drawings().items())
-        return {stem: render(draw)["png"] for stem, draw in drawings}
+        """Every figure as a PNG, by file stem."""
+        return {stem: figure.files["png"] for stem, figure in self._figures.items()}
 
     def to_dict(self) -> dict[str, Any]:
         """Everything on the page but the pictures, as JSON types."""
@@ -56,8 +65,10 @@ class Audit:
 
     def html(self) -> str:
         """The page, with its styles and pictures inside it."""
-        parts = ("pictures", "commands", "warnings", "settings", "notes")
-        return page(self.models, self.compared, **{name: getattr(self, name) for name in parts})
+        parts = {
+            name: getattr(self, name) for name in ("commands", "warnings", "settings", "notes")
+        }
+        return page(self.models, self.compared, pictures=pictures(self._figures), **parts)
 
     def save(self, file: str | os.PathLike[str] = "audit.html") -> Path:
         """Write the page. A folder gets `audit.html`."""
@@ -70,11 +81,17 @@ class Audit:
         """Write each figure beside its JSON, and `audit.json`, without running a model again."""
         folder, formats = Path(folder).expanduser(), checked_formats(formats)
         written = [files.write(folder / "audit.json", files.to_json(self.to_dict()))]
-        for result in self.results:
-            for stem in result.drawings() if "png" in formats else ():
-                path = folder / f"{files.safe_name(stem)}.png"
-                written.append(files.write(path, self.pictures[stem]))
-            written += result.save(folder, [name for name in formats if name != "png"])
+        for result in (result.styled(self.look) for result in self.results):
+            if list(formats) != ["png"] or self.look.width:
+                written += result.save(folder, formats)
+                continue
+            numbers = files.to_json(result.record())
+            for stem in result.drawings():
+                name, figure = files.safe_name(stem), self._figures[stem]
+                written.append(files.write(folder / f"{name}.png", figure.files["png"]))
+                written.append(files.write(folder / f"{name}.json", numbers))
+                if figure.caption:
+                    files.write(folder / f"{name}.caption.txt", f"{figure.caption}\n")
         return written
 
     def __repr__(self) -> str:

@@ -20,6 +20,9 @@ class Source:
     """The name of `split` in `dataset`."""
     reference: tuple[str, str] | None = None
     """`("--ckpt", file)` or `("--model", "file.py:function")`, if a command can name the model."""
+    weights: str | None = None
+    described: tuple[str, ...] = ()
+    """The `--weights` file of a `--model`, and the other flags that describe it."""
 
     def flags(self) -> list[str] | None:
         """The flags that choose its data and path, or None if it exists only in Python."""
@@ -44,12 +47,16 @@ def commands(
     With `together`, one line in which every model takes the first one's data.
     """
     groups: dict[tuple[str, ...], dict[str, list[str]]] = {}
+    described = next((source.described for source in sources if source.described), ())
     for source in sources:
         flags = (sources[0] if together else source).flags()
         if flags is None or source.reference is None:
             return []
         kind, reference = source.reference
-        groups.setdefault(tuple(flags), {}).setdefault(kind, []).append(reference)
+        group = groups.setdefault(tuple(flags), {})
+        group.setdefault(kind, []).append(reference)
+        if source.weights:
+            group.setdefault("--weights", []).append(source.weights)
     extra = []
     for key, value in options.items():
         if value:
@@ -57,5 +64,6 @@ def commands(
     lines = []
     for shared, models in groups.items():
         named = [word for kind, references in models.items() for word in (kind, *references)]
+        named += described if "--model" in models else ()
         lines.append(shlex.join(["dgw-interp", name, *named, *shared, *extra]))
     return lines

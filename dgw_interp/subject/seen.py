@@ -10,6 +10,8 @@ def drawn_blindly(subject: Subject, split: Split) -> str | None:
     """Why a split that we drew ourselves may hold the training images of a user's model."""
     if subject.record is not None or not split.drawn or split.part in ("train", "all"):
         return None
+    if split.repaint:  # A planted bias exists only in our splits, so it was learned from them.
+        return None
     return (
         f"{split.name} was drawn at random from images that are not marked as held out, so "
         f"{subject.name} may have been trained on them, and its scores would then be optimistic."

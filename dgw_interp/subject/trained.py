@@ -66,6 +66,18 @@ class TrainedSubject(Subject):
     def features(self, images: Pixels) -> dict[str, Tensor]:
         return self.module.features(self._inputs(images))
 
+    def logits_and_features(self, images: Pixels) -> dict[str, Tensor]:
+        """With a bias head's logits too, under `bias logits`, where they cost no other pass."""
+        method, features = self.module, self.features(images)
+        if method.can_classify:
+            logits = {name: self.classify(features, name) for name in self.branches}
+        elif type(method).logits is Method.logits:
+            logits = {name: method.heads[name](features[name]) for name in self.branches}
+        else:
+            logits = {"intrinsic": self.logits(images)}
+        first = logits.pop("intrinsic")
+        return {"logits": first, **features} | {f"{n} logits": x for n, x in logits.items()}
+
     def branch(self, name: str = "intrinsic") -> Branch:
         encoder = self.module.encoders[self._known(name)]
         return Branch(encoder, lambda images: self.module.encode(images, name))

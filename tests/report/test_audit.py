@@ -11,20 +11,25 @@ from html.parser import HTMLParser
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from map_subjects import Gated, digits
 from torch import nn
 
-from dgw_interp.analysis import swapping
+from dgw_interp.analysis import registry, swapping
 from dgw_interp.analysis.calibration import calibration
 from dgw_interp.analysis.result import Result
+from dgw_interp.analysis.verdict import Verdict
 from dgw_interp.data import dataset
 from dgw_interp.errors import DGWError
 from dgw_interp.methods.configure import configure
 from dgw_interp.report.audit import audit
+from dgw_interp.subject.remembering import Memory
+from dgw_interp.subject.trained import load
 from dgw_interp.training.loop import train
 
+FIXTURES = Path(__file__).parents[1] / "checkpoint/fixtures/format-1"
 MARKUP = ("<script>document.title='ran'</script>", '"><img src="/leak">', "a & b", "{{ 7*7 }}")
 
 
@@ -56,7 +61,7 @@ class Page(HTMLParser):
 
 @pytest.fixture(scope="module")
 def marked_up():
-    names = (*MARKUP, *"456789")
+    names = tuple(f"{number} {' '.join(MARKUP)}" for number in range(10))
     split = replace(digits().test.sample(60), class_names=names, bias_names=names, name="<i>x</i>")
     subject = Gated()
     subject.name = "<u>gated</u>"
@@ -112,6 +117,8 @@ def test_the_saved_figures_are_those_on_the_page(marked_up, tmp_path):
     pictures = [file for file in files if file.suffix == ".png"]
     assert sorted(file.read_bytes() for file in pictures) == sorted(marked_up.pictures.values())
     assert len(pictures) == 4
+    text = Page(marked_up.html()).text
+    assert all(file.with_suffix(".caption.txt").read_text().strip() in text for file in pictures)
     assert all(file.with_suffix(".json") in files for file in pictures)
 
 
@@ -135,7 +142,7 @@ def test_swap_and_rank_run_on_request_where_they_apply(cli, biased, tmp_path, mo
     monkeypatch.setattr(swapping, "swap", partial(swapping.swap, steps=2))
     made = audit([trained(tmp_path, "lfa", 5, 4), biased], analyses=("swap", "rank"), limit=30)
     assert [list(model.results) for model in made.models] == [["swap", "rank"], []]
-    assert len(made.pictures) == made.html().count("<figure>") == 2
+    assert len(made.pictures) == made.html().count('<figure><div class="scroll"><img') == 2
     again = cli(*shlex.split(made.commands[-1])[1:], "--json").json["results"]
     assert again == [made.models[0].results["rank"].to_dict()]
 
@@ -173,7 +180,7 @@ def test_users_models_on_three_images_without_bias_labels():
 
 
 def test_data_under_a_name_that_no_model_has_is_refused():
-    model = Path(__file__).parents[1] / "checkpoint/fixtures/format-1/vanilla.safetensors"
+    model = FIXTURES / "vanilla.safetensors"
     with pytest.raises(DGWError, match="Did you mean 'vanilla'"):
         audit(model, {"vanila": None}, analyses=())
 
@@ -187,3 +194,63 @@ def test_each_image_goes_through_the_model_twice_and_gives_the_same_numbers():
     assert 400 <= sum(passed) <= 420
     assert list(made.results) == ["eval", "embed", "calibration"]
     assert made.results["calibration"].nll == pytest.approx(calibration(model, split).nll)
+
+
+@pytest.mark.parametrize("method", ["vanilla", "lff", "lfa", "dgw", "dgw-spatial"])
+def test_remembered_outputs_are_those_of_the_model_from_one_pass(method):
+    subject = load(FIXTURES / f"{method}.safetensors")
+    shape, calls = (20, 3, *subject.image_size), []
+    images = np.random.default_rng(0).integers(0, 256, shape, dtype=np.uint8)
+
+    def outputs(images):
+        logits = [partial(subject.logits, branch=branch) for branch in subject.branches]
+        features = subject.collect(subject.features, images).values()
+        return np.hstack([*(subject.collect(each, images) for each in logits), *features])
+
+    expected = outputs(images)
+    subject.module.encoders["intrinsic"].register_forward_hook(lambda *_: calls.append(1))
+    with Memory(subject).in_use():
+        np.testing.assert_allclose(outputs(images), expected, atol=1e-5)
+        np.testing.assert_allclose(outputs(images[::-3]), expected[::-3], atol=1e-5)
+    assert len(calls) <= 1
+    assert "logits" not in vars(subject)
+
+
+def test_the_page_opens_with_the_shortcut_its_cost_and_the_next_command(biased):
+    made = audit(biased, analyses=(), limit=200)
+    first = made.html().partition("<body>")[2].partition("<summary>The evidence")[0]
+    text, flips = Page(first).text, made.models[0].evidence.flip_rate.value
+    assert re.search("(Leans|Relies heavily) on colour", text)
+    assert f"Changing only colour flips {flips:.0%}" in text
+    assert f"dgw-interp repair --ckpt {shlex.quote(str(biased))} --out" in text
+    assert 'class="wrong"><img' in first
+
+
+def test_commands_name_a_model_s_weights_and_preprocessing(cli):
+    Path("net.py").write_text(
+        "from torch import nn\nnet = nn.Sequential(nn.Flatten(), nn.Linear(2352, 10))"
+    )
+    for name in "ab":
+        torch.save(nn.Sequential(nn.Flatten(), nn.Linear(2352, 10)).state_dict(), f"{name}.pt")
+    flags = "--model net.py:net --weights a.pt b.pt --mean 0.5 --std 0.2 --data cmnist-mini"
+    first = cli("audit", *flags.split(), "--limit", 20, "--analyses", "none", "--json").json
+    (line,) = json.loads(Path("dgw-out/audit.json").read_text())["commands"]
+    assert "--mean 0.5" in line
+    assert cli(*shlex.split(line)[1:], "--json").json == first
+
+
+def test_an_analysis_may_bring_a_verdict(monkeypatch):
+    def with_verdict(outcome, split):
+        found = Verdict(outcome, "Leans on the shortcut", "Why.", "the sky", "Cost.", "", "eval-m")
+        entry = replace(registry.analysis("eval"), name="search", verdict=lambda _: found)
+        monkeypatch.setattr(registry, "_registered", {"search": entry})
+        subject = Gated()
+        subject.name = "m"
+        return audit(subject, split, analyses="search")
+
+    labelled = replace(digits().test.sample(20), repaint=None)
+    made = with_verdict("shortcut", replace(labelled, bias=None))
+    assert made.models[0].to_dict()["verdict"] == "shortcut"
+    assert "<h2>Leans on the sky</h2>" in made.html()
+    assert with_verdict("shortcut", labelled).models[0].verdict.outcome == "shortcut"
+    assert with_verdict("inconclusive", labelled).models[0].verdict.reason != "Why."

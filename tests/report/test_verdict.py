@@ -152,7 +152,8 @@ def test_repainting_tests_each_value_and_each_class(rule, outcome):
 def test_images_that_a_model_may_have_seen_never_clear_it():
     split = images_of([[400] * 2] * 2, repaints=True)
     assert judged(honest, replace(split, part="test")).verdict.outcome == "clear"
-    for seen in ({"part": "train"}, {"part": "all"}, {"part": "test", "drawn": True}):
+    drawn = {"part": "test", "drawn": True, "repaint": None}
+    for seen in ({"part": "train"}, {"part": "all"}, drawn):
         found = judged(honest, replace(split, **seen)).verdict
         assert found.outcome == "inconclusive"
         assert "may have seen" in found.headline
