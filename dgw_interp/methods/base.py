@@ -1,8 +1,6 @@
 """What the training loop and the analyses ask of a method."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from inspect import isfunction, signature
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -19,7 +17,7 @@ from dgw_interp.methods.stages import Batch, Descend, Images, Stage
 from dgw_interp.nn.backbones import Backbone
 from dgw_interp.nn.encoders import build_encoder, feature_encoder, output_shape
 
-__all__ = ["Batch", "Descend", "Images", "Method", "Preprocess", "Task", "hook"]
+__all__ = ["Batch", "Descend", "Images", "Method", "Preprocess", "Task"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,14 +188,3 @@ class Method(nn.Module):
     def sample_weights(self) -> Tensor | None:
         """The weight W of each training sample, if the method keeps one."""
         return None
-
-
-def hook(method: Method, name: str) -> Callable[..., Any]:
-    """The nearest definition of `name` whose parameters are named as in `Method`.
-
-    A plug-in may have had a function of that name, for its own use, before the loop did.
-    """
-    wanted = list(signature(getattr(Method, name)).parameters)
-    found = (vars(kind).get(name) for kind in type(method).__mro__)
-    fitting = (f for f in found if isfunction(f) and list(signature(f).parameters) == wanted)
-    return next(fitting).__get__(method)

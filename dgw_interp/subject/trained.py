@@ -16,7 +16,8 @@ from dgw_interp.checkpoint.record import Record
 from dgw_interp.checkpoint.store import SAMPLE_WEIGHTS, read_checkpoint, restore
 from dgw_interp.devices import pick_device
 from dgw_interp.errors import DGWError, warn
-from dgw_interp.methods.base import Method, hook
+from dgw_interp.methods.base import Method
+from dgw_interp.methods.hooks import hook
 from dgw_interp.methods.preprocess import Frozen
 from dgw_interp.methods.registry import type_of
 from dgw_interp.subject.base import Branch, Pixels, Subject, as_pixels

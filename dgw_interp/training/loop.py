@@ -23,7 +23,7 @@ from dgw_interp.data.labelling import most_common_bias
 from dgw_interp.data.split import Split
 from dgw_interp.devices import pick_device
 from dgw_interp.errors import RUN_NOTES, DGWError, warn
-from dgw_interp.methods.base import hook
+from dgw_interp.methods.hooks import hook
 from dgw_interp.methods.registry import require_bias_labels, type_of
 from dgw_interp.training import saving, selection
 from dgw_interp.training.batches import stored_inputs
@@ -56,6 +56,7 @@ class _Run:
         scored = list(splits.values())
         self.forecast = Forecast(config, data, device, scored=sum(map(len, scored)))
         self.trainer = trainer = Trainer(config, data.train, device, data.validation, scored=scored)
+        self.caveats = hook(trainer.method, "caveats")
         backbone = trainer.method.backbone_identity()
         self.groups: np.ndarray | None = None
         if progress.state:
@@ -244,6 +245,6 @@ def train(
         signal.raise_signal(received[0])
         if not run.record.finished:
             raise KeyboardInterrupt
-    for caveat in hook(run.trainer.method, "caveats")():
+    for caveat in run.caveats():
         warn(caveat)
     return run.record

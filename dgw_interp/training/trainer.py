@@ -11,7 +11,8 @@ from dgw_interp.config.base import Config
 from dgw_interp.data.split import Split
 from dgw_interp.devices import place
 from dgw_interp.errors import DGWError
-from dgw_interp.methods.base import Method, Task, hook
+from dgw_interp.methods.base import Method, Task
+from dgw_interp.methods.hooks import hook
 from dgw_interp.methods.preprocess import Frozen
 from dgw_interp.methods.registry import build_method, require_bias_labels, type_of
 from dgw_interp.methods.stages import Terms

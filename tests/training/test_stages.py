@@ -256,12 +256,13 @@ def test_a_plugin_keeps_its_own_use_of_names_that_the_package_took_later(tmp_pat
             self.stages, self.sampler, self.classify = nn.Identity(), nn.Identity(), nn.Identity()
             assert (config.optimiser, config.momentum, config.backbone) == ("lion", 5, 3)
             assert self.stages(1) == self.sampler(1) == self.classify(1) == 1
+            assert (self.make_optimiser(), self.make_stages(3)) == ("mine", 6)
 
         def make_optimiser(self):
-            pytest.fail("This serves the plug-in, not the loop.")
+            return "mine"
 
         def make_stages(self, depth):
-            pytest.fail("This serves the plug-in, not the loop.")
+            return 2 * depth
 
     dgw.register_method("earlier", Earlier)
     stopped(tiny_config("earlier"), tmp_path / "mine", 5)
