@@ -22,6 +22,9 @@ VARIANTS = {name: (name, {}) for name in ("vanilla", "lff", "rebias", "end", "he
     "dgw-plain": ("dgw", SWAP | {"tuned": False}),
     "dgw+r": ("dgw", SWAP | {"broadcast": "residual", "path": "workspace"}),
     "dgw-spatial": ("dgw", {"tokens": "spatial", "warm_up": 10}),
+    **{name: (name, {}) for name in ("resample", "groupdro")},
+    "dfr": ("dfr", {"c": 1, "refits": 2}),
+    **{name: (name, {"first_steps": 4}) for name in ("jtt", "afr", "xrm")},
 }
 
 

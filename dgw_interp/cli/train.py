@@ -38,7 +38,8 @@ def command(
     out
         The checkpoint to write, such as model.safetensors.
     method
-        vanilla, lff, lfa, dgw, rebias, end, hex, vcct, or a registered name.
+        vanilla, lff, lfa, dgw, rebias, end, hex, vcct, resample, groupdro, jtt, dfr, afr, xrm,
+        or a registered name.
     recipe
         The presets to start from: paper (the default) or fast.
     steps

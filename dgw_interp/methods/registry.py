@@ -7,17 +7,23 @@ from typing import Any
 from dgw_interp.config.base import Config
 from dgw_interp.data.split import Split
 from dgw_interp.errors import DGWError, unknown
+from dgw_interp.methods.afr import AFR
 from dgw_interp.methods.base import Method, Task
+from dgw_interp.methods.dfr import DFR
 from dgw_interp.methods.dgw import DGW
 from dgw_interp.methods.end import EnD
+from dgw_interp.methods.groupdro import GroupDRO
 from dgw_interp.methods.hex import HEX
+from dgw_interp.methods.jtt import JTT
 from dgw_interp.methods.lfa import LFA
 from dgw_interp.methods.lff import LfF
 from dgw_interp.methods.patch import PatchDGW
 from dgw_interp.methods.rebias import ReBias
+from dgw_interp.methods.resample import Resample
 from dgw_interp.methods.spatial import SpatialDGW
 from dgw_interp.methods.vanilla import Vanilla
 from dgw_interp.methods.vcct import VCCT
+from dgw_interp.methods.xrm import XRM
 from dgw_interp.plugins import load_plugins
 
 
@@ -46,6 +52,15 @@ _BUILT_IN: dict[str, type[Method] | Variants] = {
     "hex": HEX,
     "vcct": VCCT,
 }
+_REPLACEABLE: dict[str, type[Method]] = {
+    "resample": Resample,
+    "groupdro": GroupDRO,
+    "jtt": JTT,
+    "dfr": DFR,
+    "afr": AFR,
+    "xrm": XRM,
+}
+"""Built in after plug-ins could already have these names, so a plug-in's method wins."""
 _registered: dict[str, type[Method] | Variants] = {}
 
 
@@ -62,7 +77,7 @@ def register_method(name: str, method: type[Method] | Variants) -> None:
 def method_names() -> list[str]:
     """Every built-in and registered name."""
     load_plugins()
-    return [*_BUILT_IN, *_registered]
+    return list(_BUILT_IN | _REPLACEABLE | _registered)
 
 
 def method_type(name: str, settings: Mapping[str, Any]) -> type[Method]:
@@ -71,7 +86,7 @@ def method_type(name: str, settings: Mapping[str, Any]) -> type[Method]:
         raise DGWError(
             f"{unknown('method', name, method_names())} Your own method needs --plugin FILE.py."
         )
-    entry = _BUILT_IN.get(name) or _registered[name]
+    entry = _BUILT_IN.get(name) or _registered.get(name) or _REPLACEABLE[name]
     return entry.pick(settings) if isinstance(entry, Variants) else entry
 
 

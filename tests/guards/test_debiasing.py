@@ -20,6 +20,12 @@ METHODS = {
     "end": {"alpha": 1, "beta": 1},
     "hex": {},
     "rebias": {"bias_encoder": "guard-colour", "lambda_f": 10, "sigma": 1},
+    "resample": {},
+    "groupdro": {},
+    "jtt": {},
+    "dfr": {"c": 100, "refits": 2},
+    "afr": {"head_lr": 1},
+    "xrm": {},
 }
 
 
@@ -49,7 +55,7 @@ def bars(count, conflict, seed):
 @pytest.fixture(scope="module")
 def conflicting_accuracy(tmp_path_factory):
     sets = {
-        "bars": dgw.make_dataset(bars(900, 0.04, 0), bars(30, 0.5, 1), bars(300, 1, 2)),
+        "bars": dgw.make_dataset(bars(900, 0.04, 0), bars(150, 0.5, 1), bars(300, 1, 2)),
         "digits": dgw.dataset("cmnist-mini", conflict=2, image_size=16),
     }
 

@@ -1,0 +1,30 @@
+"""Group-balanced resampling: draw every group of class and bias label equally often."""
+
+import numpy as np
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from dgw_interp.config.groups import ResampleConfig
+from dgw_interp.data.split import Split
+from dgw_interp.methods.base import Batch, Method
+from dgw_interp.methods.samplers import GroupBalanced, Sampler
+
+
+def group_numbers(split: Split, by: str = "bias") -> np.ndarray:
+    """Each image's group: its class with its `bias` or `conflicting` value. None is empty."""
+    table = np.column_stack([split.labels, getattr(split, by)])
+    return np.unique(table, axis=0, return_inverse=True)[1].ravel()
+
+
+class Resample(Method):
+    """Plain cross-entropy on batches drawn with replacement."""
+
+    config: ResampleConfig
+    config_type = ResampleConfig
+    bias_label_splits = ("train",)
+
+    def make_sampler(self, split: Split) -> Sampler:
+        return GroupBalanced(group_numbers(split, self.config.groups))
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        return {"loss": cross_entropy(self.logits(batch.images), batch.labels)}
