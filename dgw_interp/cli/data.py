@@ -138,5 +138,5 @@ def _draw(figure: "Figure", dataset: "Dataset") -> None:
                 groups |= {"columns": split.bias_names, "framed": split.aligned_bias}
                 groups["counts"] = labelling.group_counts(split)
             contact_sheet(panels, ax, split.images, grid, **groups)
-            panels.heading(ax, f"{part}: {len(split):,} images")
+            panels.label(ax.xaxis, f"{part}: {len(split):,} images")
         panels.caption(f"{dataset.name}: {told}")
