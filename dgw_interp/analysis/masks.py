@@ -65,7 +65,7 @@ class Masks(Result):
             origin=Origin(**{each.name: record.get(each.name) for each in fields(Origin)}),  # type: ignore[arg-type]
             tokens=record["tokens"],
             maps=dict.fromkeys(branches, np.empty((0, record["slots"], *record["grid"]))),
-            checks=Checks(found, branches, attention=True),
+            checks=Checks(found, branches, True, tuple(record.get("caveats", ()))),
             split=split,
             layouts=tuple(record["shown"]),
             slots=(),

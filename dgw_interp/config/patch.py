@@ -26,6 +26,12 @@ class PatchConfig(Config):
     batch_size: int = bounded(64, 2, 65_536)
     """Images scored at once."""
     selection: str = "last"
+    rounds: int = bounded(0, 0, 8)
+    """Rounds in which the slots adapt to each image. They fill close-ups, but let clutter in."""
+    swap: float = bounded(0.5, 0, 10)
+    """How far training copies of an image move towards another image's background; 0 makes none."""
+    lambda_swap: float = bounded(0.25, 0, 1000)
+    """The weight of those copies together, relative to the images themselves."""
     penalty: float = bounded(0.01, 1e-6, 1000)
     """The weight of the intrinsic head's squared weights, on standardised features."""
     bias_penalty: float = bounded(0.01, 1e-6, 1000)

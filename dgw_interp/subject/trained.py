@@ -37,6 +37,7 @@ class TrainedSubject(Subject):
         self.class_names = record.class_names
         self.image_size = record.image_size
         self.tokens = method.tokens
+        self.caveats = tuple(hook(method, "caveats")())
         config = method.config
         self.path = method.prediction_paths(config)[0]  # type: ignore[assignment]
         self.preprocessing = str(
@@ -177,9 +178,9 @@ def load(
     if path_taken in type_of(config).prediction_paths(config)[1:]:
         config = config.from_dict(config.to_dict() | {"path": path_taken})
     method = restore(replace(record, config=config), tensors, file)
-    for caveat in hook(method, "caveats")():
-        warn(f"{file.name}: {caveat}")
     kind = BackboneSubject if record.backbone else TrainedSubject
     subject = kind(file.name.removesuffix(".safetensors"), method, record)
+    for caveat in subject.caveats:
+        warn(f"{file.name}: {caveat}")
     subject.sample_weights = None if weights is None else weights.float().numpy()
     return subject.to(pick_device(device))

@@ -75,3 +75,25 @@ def test_randomisation_redraws_the_gate_and_keeps_the_backbone(files):
     redraw(method, 0)
     for name, weight in method.named_parameters():
         assert torch.equal(weight, before[name]) == name.startswith("preprocess.backbone")
+
+
+def test_training_loading_and_the_checks_tell_of_images_with_no_object(files, tmp_path):
+    noise = np.random.default_rng(0).integers(100, 110, size=(64, 3, SIDE, SIDE), dtype=np.uint8)
+    split = dgw.as_split(noise, labels=np.arange(64) % 2)
+    data, out = dgw.make_dataset(split, split, split), tmp_path / "noise.safetensors"
+    with pytest.warns(dgw.DGWWarning, match="one main object"):
+        dgw.train(dgw.load(files["dgw"]).record.config, data, out)
+    with pytest.warns(dgw.DGWWarning, match="one main object"):
+        subject = dgw.load(out)
+    result = dgw.masks(subject, data, checks=())
+    assert "one main object" in result.caption()
+    assert "one main object" in result.to_dict()["caveats"][0]
+
+
+def test_few_images_and_many_classes_still_train(files, data, tmp_path):
+    split = dgw.as_split(data.train.images[:9], labels=np.arange(9) % 7)
+    few = dgw.make_dataset(split, split, split)
+    backbone = dgw.load(files["dgw"]).record.config.backbone
+    for name, settings in {"vanilla": {}, "dgw": {"tokens": "patch"}}.items():
+        config = dgw.configure(name, few, backbone=backbone, input_size=SIDE, **settings)
+        assert dgw.train(config, few, tmp_path / f"{name}.safetensors").selected() > 2 / 7

@@ -8,7 +8,7 @@ from dgw_interp.analysis.checks import location, reliance
 from dgw_interp.analysis.checks.finding import Finding, Mapper, Maps, Trial, not_applicable
 from dgw_interp.analysis.inputs import checked_seed, split_for
 from dgw_interp.errors import DGWError, unknown
-from dgw_interp.subject.trained import BackboneSubject
+from dgw_interp.subject.trained import BackboneSubject, TrainedSubject
 from dgw_interp.subject.wrapped import Model, as_subject
 
 __all__ = ["CHECKS", "Checks", "Finding", "check_maps"]
@@ -38,6 +38,8 @@ class Checks(Mapping[str, Mapping[str, Finding]]):
     findings: Mapping[str, Mapping[str, Finding]]
     branches: tuple[str, ...]
     attention: bool
+    caveats: tuple[str, ...] = ()
+    """The model's own warning that its training images had no object for a mask to find."""
 
     def __getitem__(self, check: str) -> Mapping[str, Finding]:
         return self.findings[check]
@@ -58,6 +60,8 @@ class Checks(Mapping[str, Mapping[str, Finding]]):
         found = {check: self[check][branch] for check in needed if check in self}
         if failed := [check for check in found if found[check].outcome == "fail"]:
             return "not faithful", f"Not faithful: it fails {_listed(failed)}."
+        if self.caveats:
+            return "undetermined", "Undetermined: its training images seem to have no main object."
         if unsettled := [c for c in needed if c not in found or not found[c].passed]:
             reason = f"it fails no check, but has not passed {_listed(unsettled)}"
             return "undetermined", f"Undetermined: {reason}."
@@ -71,7 +75,7 @@ class Checks(Mapping[str, Mapping[str, Finding]]):
             f"{check.capitalize()}: {found[branch].summary[0].lower()}{found[branch].summary[1:]}"
             for check, found in self.items()
         ]
-        return " ".join([self.verdict(branch)[1], *said])
+        return " ".join([self.verdict(branch)[1], *self.caveats * (branch == "intrinsic"), *said])
 
     def tally(self, branch: str) -> str:
         """The checks of one map, listed by outcome."""
@@ -88,6 +92,7 @@ class Checks(Mapping[str, Mapping[str, Finding]]):
         verdicts = {branch: self.verdict(branch) for branch in self.branches}
         return {
             "verdict": {b: {"outcome": v[0], "summary": v[1]} for b, v in verdicts.items()},
+            **({"caveats": list(self.caveats)} if self.caveats else {}),
             **{
                 check: {branch: finding.to_dict() for branch, finding in found.items()}
                 for check, found in self.items()
@@ -148,7 +153,10 @@ def check_maps(
         known=maps,
     )
     branches = tuple(trial.maps)
-    if len(split) < MIN_IMAGES:
-        few = not_applicable(f"a check needs {MIN_IMAGES} images, and there are {len(split)}")
-        return Checks({name: dict.fromkeys(branches, few) for name in names}, branches, attention)
-    return Checks({name: _CHECKS[name](trial) for name in names}, branches, attention)
+    few = not_applicable(f"a check needs {MIN_IMAGES} images, and there are {len(split)}")
+    found = {
+        name: dict.fromkeys(branches, few) if len(split) < MIN_IMAGES else _CHECKS[name](trial)
+        for name in names
+    }
+    caveats = subject.caveats if attention and isinstance(subject, TrainedSubject) else ()
+    return Checks(found, branches, attention, caveats)
