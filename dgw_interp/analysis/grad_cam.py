@@ -123,19 +123,29 @@ def find_site(root: nn.Module, scores: Scores, pixels: Tensor) -> Site:
         if output.grad_fn is first or first not in _upstream(best.grad_fn, output.grad_fn)
     )
     site = next(whole, live[-1][0])
+    if site is not live[-1][0] and not _bypassed(best, live[-1][1], usable[0][1]):
+        site = live[-1][0]
     return replace(site, elementwise=site.tokens and len(live) < len(usable))
 
 
 def _with_live_cells(best: Tensor, layers: list[tuple[Site, Tensor]]) -> list[tuple[Site, Tensor]]:
     """Without the last layers of a transformer, where only the class token has a gradient."""
     tokens = [(site, output) for site, output in layers if site.tokens]
-    gradients = torch.autograd.grad(best, [output for _, output in tokens]) if tokens else ()
+    gradients = (
+        torch.autograd.grad(best, [t for _, t in tokens], retain_graph=True) if tokens else ()
+    )
     dead = {
         site.layer
         for (site, _), gradient in zip(tokens, gradients, strict=True)
         if gradient.any() and not site.cells(gradient).any()
     }
     return [(site, output) for site, output in layers if site.layer not in dead] or layers
+
+
+def _bypassed(best: Tensor, output: Tensor, first: Tensor) -> bool:
+    """Whether any gradient gets round `output`. A path in the graph may carry only zeros."""
+    with output.register_hook(torch.zeros_like):
+        return bool(torch.autograd.grad(best, first)[0].any())
 
 
 def _upstream(start: Any, barrier: Any) -> set[Any]:

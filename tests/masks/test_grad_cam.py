@@ -2,7 +2,8 @@ import pytest
 import torch
 from architectures import ARCHITECTURES, located, trained
 from captum.attr import LayerGradCam
-from toy_models import noise, seeded
+from torch import nn
+from toy_models import noise, seeded, stripes
 
 from dgw_interp.analysis.attributors import cam_site
 from dgw_interp.analysis.grad_cam import grad_cam
@@ -29,6 +30,16 @@ def test_the_layer_is_the_last_whole_stage_with_its_cells_in_place(name):
                 found, method.attribute(pixels, best, relu_attributions=True)
             )
     assert found.shape[2:] == ({"ResNet": 7, "Inception": 4}.get(name, 8),) * 2
+
+
+def test_an_early_layer_that_is_kept_but_not_read_does_not_count():
+    class Keeps(nn.Sequential):
+        def forward(self, images):
+            early = self[0](images)
+            return torch.stack([self[1](early), early])[0].mean((2, 3))
+
+    subject = wrap(seeded(lambda: Keeps(nn.Conv2d(3, 3, 1), nn.Conv2d(3, 3, 1))))
+    assert cam_site(subject, "intrinsic", stripes(2).images).layer == "1"
 
 
 def test_channels_last_maps_of_a_wide_image_stay_wide():
