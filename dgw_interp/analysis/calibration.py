@@ -169,7 +169,8 @@ def _caption(named: Sequence[tuple[Calibration, str]], subsets: Sequence[str]) -
             f"{float(f'{r.temperature:.3g}'):g}" + f" for {name}" * (len(named) > 1)
             for r, name in fitted
         )
-        held = ", ".join(dict.fromkeys(str(r.validation) for r, _ in fitted))
+        sets = (r.origin.with_data_renamed(str(r.validation), r.look) for r, _ in fitted)
+        held = ", ".join(dict.fromkeys(sets))
         said.append(
             f"ECE is given before → after scaling by a temperature fitted on {held}: {values}."
         )

@@ -3,7 +3,6 @@
 import base64
 import copy
 import html
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -63,10 +62,14 @@ class Origin:
 
     def renamed(self, look: Look) -> "Origin":
         """As a figure names it. A data set's new name applies to each of its splits."""
-        whole, _, part = self.data.rpartition(" ")
-        data = f"{look.name(whole)} {part}" if whole in look.names else look.name(self.data)
+        data = look.names.get(self.data) or self.with_data_renamed(self.data, look)
         path = "direct" if self.subject in look.names else self.path
         return replace(self, subject=look.name(self.subject), data=data, path=path)
+
+    def with_data_renamed(self, text: str, look: Look) -> str:
+        """`text`, which mentions a split of the same data set, as a figure puts it."""
+        whole = self.data.rpartition(" ")[0]
+        return text.replace(f"{whole} ", f"{look.name(whole)} ", 1)
 
     @property
     def names(self) -> set[str]:
@@ -188,7 +191,10 @@ def _latex(name: str, made: "Rendered") -> str:
     from dgw_interp.latex import escaped
 
     kind = "figure*" if made.inches > 1.1 * WIDTHS["column"] else "figure"
-    caption = re.sub(rf"\bA{re.escape(escaped('^'))}([ib])\b", r"$A^\1$", escaped(made.caption))
+    caption = escaped(made.caption)
+    # As text, some of these fall back on bitmap fonts, which many publishers refuse.
+    for sign, maths in {"A^i": "A^i", "A^b": "A^b", "→": r"\to", "±": r"\pm"}.items():
+        caption = caption.replace(escaped(sign), f"${maths}$")
     label = name.encode("ascii", "ignore").decode()
     return (
         f"\\begin{{{kind}}}[t]\n  \\centering\n  \\includegraphics{{{name}.pdf}}\n"

@@ -91,9 +91,10 @@ class Swap(Result):
     @property
     def summary(self) -> str:
         """The decoder, and what swapping did."""
+        source = self.origin.with_data_renamed(self.decoder["data"], self.look)
         text = (
             f"Images are from {self.origin.renamed(self.look).data}. Decoder: "
-            f"{self.decoder['kind']}, {self.decoder['steps']:,} steps on {self.decoder['data']}. "
+            f"{self.decoder['kind']}, {self.decoder['steps']:,} steps on {source}. "
         )
         if found := self.colours:
             text += (

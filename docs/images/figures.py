@@ -22,12 +22,15 @@ NAMES = {"cmnist-0.5": "Colored MNIST", "decoy-mnist-0.5": "Decoy MNIST"}
 NAMES |= {"cmnist-0.5-vanilla": "Vanilla", "cmnist-0.5-lfa": "LFA", "cmnist-0.5-dgw": "DGW"}
 NAMES |= {"decoy-mnist-0.5-dgw-spatial": "spatial DGW"}
 PREAMBLE = r"""\documentclass[10pt,twocolumn]{article}
-\usepackage[letterpaper,textwidth=6.75in,textheight=9.3in,columnsep=0.25in]{geometry}
+\usepackage[letterpaper,textwidth=6.75in,textheight=10in,columnsep=0.25in]{geometry}
 \usepackage{mathptmx,graphicx}
 \pagestyle{empty}
-\setcounter{topnumber}{4}\setcounter{dbltopnumber}{4}\setcounter{totalnumber}{4}
-\renewcommand{\topfraction}{1}\renewcommand{\dbltopfraction}{1}\renewcommand{\textfraction}{0}
-\makeatletter\setlength{\@fptop}{0pt}\setlength{\@dblfptop}{0pt}
+\makeatletter
+% Nothing floats, so that the pages need no filling text.
+\renewenvironment{figure}[1][]{\noindent\minipage{\linewidth}\def\@captype{figure}}
+  {\endminipage\par\bigskip}
+\renewenvironment{figure*}{\figure}{\endfigure}
+\raggedbottom
 \renewcommand{\@makecaption}[2]{\vskip 4pt{\small #1. #2\par}}\makeatother
 \begin{document}
 """
@@ -80,30 +83,32 @@ def results():
 
 METHODS = ("integrated-gradients", "occlusion")
 PAGES = [
-    "masks:page tsne:column reliability:column cka:column curves:column",
-    "reliability:page swap:column masks:column attribution:column",
-    "tsne:page cka:page",
-    "attribution:page curves:page",
-    "swap:page latent:column",
+    ("masks", "tsne cka reliability curves"),
+    ("reliability", "swap masks attribution"),
+    ("tsne cka", ""),
+    ("attribution curves", ""),
+    ("swap", "latent"),
 ]
+"""On each page, the figures as wide as the page, and those as wide as a column."""
 
 
 def typeset(found, folder):
+    def snippet(name, width):
+        files = found[name].styled(dgw.Look(width=width, names=NAMES)).save(folder / width, "pdf")
+        source = next(path for path in files if path.suffix == ".tex").read_text()
+        return source.replace("graphics{", f"graphics{{{width}/")
+
     body = []
-    for page in PAGES:
-        for name, width in (each.split(":") for each in page.split()):
-            saved = found[name].styled(dgw.Look(width=width, names=NAMES))
-            files = saved.save(folder / width, "pdf")
-            snippet = next(path for path in files if path.suffix == ".tex").read_text()
-            body.append(snippet.replace("graphics{", f"graphics{{{width}/"))
-        body.append(TEXT + "\\clearpage\n")
+    for wide, narrow in PAGES:
+        body += [r"\twocolumn[{", *(snippet(name, "page") for name in wide.split()), "}]\n"]
+        body += [*(snippet(name, "column") for name in narrow.split()), TEXT]
     (folder / "paper.tex").write_text(PREAMBLE + "".join(body) + "\\end{document}\n")
     for command in (
         "pdflatex -interaction=nonstopmode paper.tex",
         "pdftoppm -r 110 -png paper.pdf p",
     ):
         subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
-    pages = [Image.open(path).crop((60, 50, 875, 1160)) for path in sorted(folder.glob("p-*.png"))]
+    pages = [Image.open(path).crop((70, 20, 865, 1170)) for path in sorted(folder.glob("p-*.png"))]
     pages = [ImageOps.expand(page, 2, "silver") for page in pages]
     sheet = Image.new("RGB", (2 * pages[0].width, -(-len(pages) // 2) * pages[0].height), "white")
     for at, page in enumerate(pages):
