@@ -47,6 +47,7 @@ _DRIVERS = (
     "By Occlusion, blanking a red cell of the image lowers the slot's mean attention, and a blue "
     "one raises it. At most the 3 most varying slots are shown."
 )
+_ADVICE = ": raise --steps, or trust Occlusion if the model has hard gates"
 _HEADINGS = "Above each image is its class and, after an arrow, a wrong prediction."
 
 
@@ -131,16 +132,19 @@ class Attribution(Result):
                 listed = ", ".join(f"{gap:.1%} ({branch})" for branch, gap in gaps.items())
                 said.append(f"Completeness gap of Integrated Gradients: {listed}.")
                 if max(gaps.values()) > LARGE_GAP:
-                    said.append(
-                        "So large a gap means that its maps miss part of the logit: raise --steps, "
-                        "or trust Occlusion if the model has hard gates."
-                    )
+                    said.append(f"So large a gap means that maps miss part of the logit{_ADVICE}.")
             if method.layers:
                 listed = ", ".join(f"{layer} ({branch})" for branch, layer in method.layers.items())
                 said.append(f"Grad-CAM layer: {listed}.")
             if method.elementwise:
                 said.append("It is element-wise: each token is weighted by its own gradient.")
         return said + [f"{METHODS[name]} left out: {why}." for name, why in self.skipped.items()]
+
+    def _facts(self) -> list[str]:
+        """The remarks as a paper's reader needs them: no advice, and no branch if there is one."""
+        said = [remark.replace(_ADVICE, "") for remark in self.remarks()]
+        alone = self.tokens is None and list(self.predictions) == ["intrinsic"]
+        return [remark.replace(" (intrinsic)", "") for remark in said] if alone else said
 
     def _checked(self, names: Sequence[str]) -> str:
         if self.origin.images < MIN_IMAGES:
@@ -187,7 +191,7 @@ class Attribution(Result):
         key = _DRIVERS if slots else _SIGNS
         how = "chosen" if self.look.examples else "random"
         said = [f"{title}, on {how} images of {origin.data}.", key, _HEADINGS]
-        said += [LATENT_NOTE] * (self.tokens == "latent") + ([] if slots else self.remarks())
+        said += [LATENT_NOTE] * (self.tokens == "latent") + ([] if slots else self._facts())
         checked = self._checked(["slots"] if slots else heads)
         return draw(
             ax,

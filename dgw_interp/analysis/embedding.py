@@ -111,7 +111,7 @@ class Embedding(Result):
             points=self.points[branch],
             labels=labels,
             names=names,
-            kind=kind or by.capitalize(),
+            kind=kind.capitalize() if kind.islower() else kind or by.capitalize(),
         )
 
     def plot(

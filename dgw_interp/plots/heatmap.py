@@ -101,7 +101,7 @@ def stages(layers: Sequence[str]) -> list[tuple[str, int, int]]:
             end = start + len(list(members))
             runs.append((".".join(prefix[-2:]), start, end))
             start = end
-        large = [run for run in runs if run[2] - run[1] >= max(2, len(layers) / 40)]
+        large = [run for run in runs if run[2] - run[1] >= max(3, len(layers) / 40)]
         if len(large) > 1 and max(end - start for _, start, end in runs) < 0.6 * len(layers):
             return large
     return []

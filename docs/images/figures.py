@@ -83,11 +83,12 @@ def results():
 
 METHODS = ("integrated-gradients", "occlusion")
 PAGES = [
-    ("masks", "tsne cka reliability curves"),
-    ("reliability", "swap masks attribution"),
+    ("masks", "tsne curves cka reliability"),
+    ("reliability", "swap masks"),
     ("tsne cka", ""),
     ("attribution curves", ""),
-    ("swap", "latent"),
+    ("swap", ""),
+    ("", "attribution latent"),
 ]
 """On each page, the figures as wide as the page, and those as wide as a column."""
 
@@ -101,7 +102,7 @@ def typeset(found, folder):
     body = []
     for wide, narrow in PAGES:
         body += [r"\twocolumn[{", *(snippet(name, "page") for name in wide.split()), "}]\n"]
-        body += [*(snippet(name, "column") for name in narrow.split()), TEXT]
+        body += [snippet(name, "column") for name in narrow.split()] or [TEXT]
     (folder / "paper.tex").write_text(PREAMBLE + "".join(body) + "\\end{document}\n")
     for command in (
         "pdflatex -interaction=nonstopmode paper.tex",
