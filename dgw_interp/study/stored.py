@@ -62,7 +62,7 @@ class Kept:
         same = ("config", "fingerprint", "trained_steps", "selection", "rule", "usage")
         kept = cls(kept_step=record.step, **{key: getattr(record, key) for key in same})
         at_step = (entry["validation"] for entry in record.history if entry["step"] == record.step)
-        validation = next(at_step, {})
+        validation: dict[str, Number] = next(at_step, {})
         for metric in ACCURACIES:
             kept.numbers[f"{kept.paths[0]}/{metric}"] = record.selected(metric)
             kept.numbers[f"oracle/{metric}"] = record.oracle(metric)

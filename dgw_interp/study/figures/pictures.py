@@ -170,4 +170,11 @@ def picture(
                 [folder / f"{stem}.json", *sorted(folder.glob(f"{stem}-by-*.json"))]
             )
     made = Picture(result, stem, figure.caption, note, [*map(finished.describe, done)], options)
-    return made.styled(figure.look)
+    # An analysis knows a data set by its name, and curves know it by its label.
+    look, sets = figure.look, [finished.plan.study.data[name] for name in figure.data]
+    called = {
+        old: look.names.get(data.name) or look.name(data.label)
+        for data in sets
+        for old in (data.name, data.label)
+    }
+    return made.styled(look.updated(names={**called, **look.names}))

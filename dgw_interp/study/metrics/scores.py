@@ -19,6 +19,6 @@ def calibration_scores(subject: Subject, test: Split) -> Mapping[str, float | No
     return calibration(subject, test, resamples=0).raw["all"].scores
 
 
-def live_intrinsic_features(subject: Subject, test: Split) -> float:
+def live_intrinsic_features(subject: Subject, test: Split) -> int | None:
     """How many intrinsic features are in use."""
     return live_features(subject.collect(subject.features, test.images)["intrinsic"])

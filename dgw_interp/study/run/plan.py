@@ -84,7 +84,7 @@ def make_plan(
             stem = _stem(name if data.renamed else dataset.name, point)
             path = folder / f"{stem}.safetensors"
             runs[point] = _run(point, settings, dataset, recipe, path, study.folder)
-    stored = {}
+    stored: dict[Point, Kept] = {}
     for point in points:
         if run := runs.get(point):
             kept = earlier.same_run(point, run.config, run.fingerprint)

@@ -58,7 +58,7 @@ Distinct = Annotated[
 Seeds = Distinct[Annotated[int, Field(ge=0, lt=2**32)]]
 
 
-class Section(BaseModel, frozen=True, allow_inf_nan=False, defer_build=True):
+class Section(BaseModel, allow_inf_nan=False, defer_build=True):
     """A TOML table that may hold only its own keys, unless it declares how to treat others."""
 
     @model_validator(mode="before")
