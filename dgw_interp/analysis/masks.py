@@ -214,7 +214,8 @@ def finding_rows(checks: Checks) -> list[dict[str, Any]]:
 
 def _finding(stored: Mapping[str, Any]) -> Finding:
     known = {each.name: stored[each.name] for each in fields(Finding) if each.name in stored}
-    return Finding(**known | {"parts": {k: _finding(v) for k, v in stored["parts"].items()}})
+    known["parts"] = {name: _finding(part) for name, part in stored["parts"].items()}
+    return Finding(**known)
 
 
 def liveliest(maps: Maps, count: int) -> list[int]:

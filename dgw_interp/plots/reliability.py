@@ -44,7 +44,7 @@ def draw(
     """The diagrams in rows, with one scale for their counts."""
     rows, columns = layout.rows_of(target, look, len(diagrams), 0.9)
     most = max(curve.counts.max() for diagram in diagrams for curve in diagram.curves)
-    looks = [
+    looks: list[dict[str, Any]] = [
         {"color": colour, "marker": marker, "markersize": 2.8, "linewidth": 1}
         for colour, marker in zip(keys.colours(2, look), "os", strict=True)
     ]
@@ -75,7 +75,9 @@ def _curve(ax: Axes, curve: Curve, look: dict[str, Any]) -> None:
     full, (low, high) = curve.counts >= FEW, curve.interval
     for used, faint in ((full, False), (~full & (curve.counts > 0), True)):
         x, y = curve.confidence[used], curve.accuracy[used]
-        ink = {"alpha": 0.4, "linestyle": "", "markerfacecolor": "white"} if faint else {}
+        ink: dict[str, Any] = (
+            {"alpha": 0.4, "linestyle": "", "markerfacecolor": "white"} if faint else {}
+        )
         ax.vlines(
             x, low[used], high[used], look["color"], linewidth=0.6, alpha=0.25 if faint else 1
         )

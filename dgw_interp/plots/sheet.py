@@ -17,7 +17,7 @@ SMALL_SIDE = 64
 LARGEST_TILE = 1.3
 _GAP = 0.05
 _BADGE = {"boxstyle": "square,pad=0.1", "facecolor": "white", "alpha": 0.85, "linewidth": 0}
-Table = Sequence[Sequence[Any]] | np.ndarray
+Table = Sequence[Sequence[Any] | np.ndarray] | np.ndarray
 """Something for each tile, by row and column. Rows may be short."""
 
 
