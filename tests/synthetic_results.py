@@ -141,6 +141,7 @@ def results(classes=10, side=8, names=long_names):
             columns=ten,
             row_names=split.class_names[:10],
             column_names=split.bias_names[:10],
+            aspects=(split.aspects[ten], split.aspects[ten]),
             row_images=split.images[ten],
             column_images=split.images[ten],
             grid=split.images[rng.integers(count, size=(len(ten), len(ten)))],

@@ -70,6 +70,8 @@ class Swap(Result):
     column_images: np.ndarray
     grid: np.ndarray
     """Decoded uint8 images, by row and column."""
+    aspects: tuple[np.ndarray, np.ndarray] | None = None
+    """The width over the height of the row images, and of the column images."""
 
     @property
     def stem(self) -> str:
@@ -130,6 +132,7 @@ class Swap(Result):
             column_images=self.column_images[across],
             row_names=[" → ".join(map(look.name, classes[at])) for at in down],
             column_names=[columns[at] for at in across],
+            aspects=self.aspects and (self.aspects[0][down], self.aspects[1][across]),
             title=label,
             caption=f"Feature swapping in {label}. {key} {self.styled(look).summary}",
             note=key,
@@ -220,6 +223,7 @@ def swap(
         columns=columns,
         row_names=_row_names(subject, split.take(rows)),
         column_names=tuple(names[label] for label in by_bias.labels[columns]),
+        aspects=(split.aspects[rows], split.aspects[columns]),
         row_images=split.images[rows],
         column_images=split.images[columns],
         grid=trained(cells).reshape(len(rows), len(columns), *split.images.shape[1:]),
