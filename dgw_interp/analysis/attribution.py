@@ -18,7 +18,7 @@ from dgw_interp.analysis.masks import LATENT_NOTE, attention_maps, finding_rows,
 from dgw_interp.analysis.result import Origin, Result, with_origin
 from dgw_interp.config.look import Look
 from dgw_interp.data.split import Split
-from dgw_interp.errors import DGWError, unknown
+from dgw_interp.errors import DGWError, unknown, warn
 from dgw_interp.files import plain
 from dgw_interp.metrics.maps import pool
 from dgw_interp.subject.base import Subject
@@ -97,15 +97,23 @@ class Attribution(Result):
 
     @property
     def _index(self) -> np.ndarray:
-        if not self.look.examples:
-            return one_of_each(self.split, 10, self.settings["seed"], self.look)
-        places = {position: at for at, position in enumerate(self.positions)}
-        for example in self.look.examples:
-            if not isinstance(example, str) and example not in places:
-                raise DGWError(f"Image {example} has no map. Pass examples= to attribute() too.")
-        return named(
-            self.split, [x if isinstance(x, str) else places[x] for x in self.look.examples]
+        chosen = self._chosen()
+        return (
+            chosen if len(chosen) else one_of_each(self.split, 10, self.settings["seed"], self.look)
         )
+
+    def _chosen(self) -> np.ndarray:
+        """The examples that were asked for, or none unless all of them were attributed."""
+        places = {position: at for at, position in enumerate(self.positions)}
+        wanted = [x if isinstance(x, str) else places.get(x, -1) for x in self.look.examples]
+        try:
+            return named(self.split, wanted)
+        except DGWError:
+            warn(
+                "Not all of the examples have attribution maps, so random ones are shown. Give "
+                "them to `attribute` itself."
+            )
+            return np.empty(0, int)
 
     def to_dict(self) -> dict[str, Any]:
         methods = {name: method.to_dict() for name, method in self.methods.items()}
@@ -189,7 +197,7 @@ class Attribution(Result):
             panels.append(Panel(f"{branch.capitalize()} head", headings, strips))
         title = f"{'What drives the slots' if slots else 'Attributions'} of {origin.label}"
         key = _DRIVERS if slots else _SIGNS
-        how = "chosen" if self.look.examples else "random"
+        how = "chosen" if len(self._chosen()) else "random"
         said = [f"{title}, on {how} images of {origin.data}.", key, _HEADINGS]
         said += [LATENT_NOTE] * (self.tokens == "latent") + ([] if slots else self._facts())
         checked = self._checked(["slots"] if slots else heads)

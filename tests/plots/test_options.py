@@ -15,7 +15,7 @@ from PIL import Image
 from printed_text import drawn_text
 from synthetic_results import results
 
-from dgw_interp import DGWError, DGWWarning, Look, Result
+from dgw_interp import DGWError, DGWWarning, Look, Result, attribute, dataset
 from dgw_interp.plots import keys, style
 
 MADE = results(12, 66, names=lambda kind, count: tuple(f"{kind}{n}" for n in range(count)))
@@ -74,6 +74,19 @@ def test_chosen_examples_are_drawn_at_their_own_shapes(kind):
         box = image.get_window_extent()
         assert abs(box.width / box.height) == pytest.approx(result.split.aspects[at], rel=0.01)
     assert "on chosen images" in style.caption_of(figure)
+
+
+def test_examples_with_no_attribution_map_give_way_to_random_ones():
+    with pytest.warns(DGWWarning, match="random ones are shown"):
+        (caption,) = MADE["attribution"].captions(examples=[1, 99]).values()
+    assert "on random images" in caption
+
+
+def test_attribute_maps_the_examples_that_it_is_given():
+    split = dataset("cmnist-mini").test
+    result = attribute(CHECKPOINT, split, methods="occlusion", images=3, examples=[41, 7])
+    first = result.plot(Figure()).images[0].get_array()
+    assert np.allclose(255 * first, split.images[41].transpose(1, 2, 0))
 
 
 def test_layers_and_palette():
