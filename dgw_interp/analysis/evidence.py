@@ -78,7 +78,7 @@ class Evidence:
             return {"classes": [], "values": [], "groups": []}
         present = self.groups.sizes > 0
         classes, values = present.sum(axis=1) < 2, present.sum(axis=0) < 2
-        empty = np.argwhere(~present & present.any(axis=1)[:, None] & present.any(axis=0))
+        empty = np.argwhere(~present & present.any(axis=1, keepdims=True) & present.any(axis=0))
         return {
             "classes": [self.class_names[at] for at in np.flatnonzero(classes)],
             "values": [self.bias_names[at] for at in np.flatnonzero(values)],

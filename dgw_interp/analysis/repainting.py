@@ -139,12 +139,12 @@ def repaint(
 
     index = rows[turn < _PER_CLASS / thrift]
     now, then = (each == labels[index] for each in both(index, partner[labels[index]]))
-    gained, lost = (np.bincount(row[index], each)[:, None] for each in (now & ~then, then & ~now))
+    won, spoilt = (np.bincount(row[index], each)[:, None] for each in (now & ~then, then & ~now))
     sizes = np.bincount(row[index])
 
     def gain(part: slice, tail: float) -> Estimate:
-        ends = (each[0] for each in net_shift(gained[part], lost[part], sizes[part], tail))
-        return Estimate.of_difference(*ends, images=sizes[part].sum())
+        shift, below, above = net_shift(won[part], spoilt[part], sizes[part], tail)
+        return Estimate.of_difference(shift[0], below[0], above[0], sizes[part].sum())
 
     clearest = max(extremes, key=lambda each: each.estimate.low)
     flips = (before != after) & ((before == labels) | (after == labels))

@@ -198,9 +198,9 @@ class Words:
         if estimate.beyond(bound):
             return said, "Compare the groups of that class or value in the table of accuracies."
         said += f" An effect of {100 * bound:g} points is neither shown nor ruled out."
-        each = int(self.groups.sizes.sum(axis=1).min())
-        if each * len(self.groups.sizes) >= 1000 and each >= 200:
+        fewest = int(self.groups.sizes.sum(axis=1).min())
+        if fewest * len(self.groups.sizes) >= 1000 and fewest >= 200:
             return said.strip(), "It lies too near the threshold for more images to settle it."
         wanted = max(200, -(-1000 // len(self.groups.sizes)))
-        remedy = f"With {wanted} images of each class the intervals would narrow; one has {each}."
+        remedy = f"With {wanted} images of each class the intervals would narrow; one has {fewest}."
         return said.strip(), remedy

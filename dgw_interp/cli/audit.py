@@ -29,6 +29,10 @@ def command(
 
     if analyses is not USUAL:
         analyses = tuple(analysis(name).name for name in analyses if name != "none")
+    if options.figure.examples:
+        raise DGWError(
+            "An audit draws its own examples. Give --examples to masks, attribute or swap."
+        )
     alone = options.out.suffix.lower() in (".html", ".htm")
     if alone and options.out.is_dir():
         raise DGWError(f"--out {options.out} is a folder. Give the page another name.")
@@ -76,8 +80,8 @@ def _references(options: AnalysisOptions) -> list[dict[str, Any]]:
             values = () if value is True else value if isinstance(value, tuple) else (value,)
             described += [f"--{name.replace('_', '-')}", *map(str, values)]
     models = options.model * len(own.weights) if len(options.model) == 1 else options.model
-    weights = [str(file) for file in own.weights] or [None] * len(options.model)
+    weights = [str(file) for file in own.weights] or [""] * len(options.model)
     return [{"reference": ("--ckpt", str(file))} for file in options.ckpt] + [
-        {"reference": ("--model", model), "weights": file, "described": tuple(described)}
+        {"reference": ("--model", model), "weights": file or None, "described": tuple(described)}
         for model, file in zip(models or options.model, weights, strict=True)
     ]

@@ -210,7 +210,9 @@ class Groups:
             )
             return Difference(int(label), int(first), int(second), estimate)
 
-        highs, lows, contrasts = [], [], []
+        highs: list[tuple] = []
+        lows: list[tuple] = []
+        contrasts: list[tuple] = []
         for first in np.flatnonzero(present.any(axis=0)):
             rows = np.flatnonzero(present[:, first])
             valid = present[rows] & (np.arange(present.shape[1]) != first)

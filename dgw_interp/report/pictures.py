@@ -88,8 +88,8 @@ def group_grid(found: Evidence, split: Split) -> tuple[list[str], dict[str, list
     def leading(scores: np.ndarray, present: np.ndarray) -> np.ndarray:
         return np.sort([at for at in np.argsort(-scores, kind="stable") if present[at]][:_SHOWN])
 
-    rows = leading(surprise.max(axis=1), sizes.any(axis=1))
-    columns = leading(surprise[rows].max(axis=0), sizes.any(axis=0))
+    rows = leading(surprise.max(axis=1), sizes.sum(axis=1) > 0)
+    columns = leading(surprise[rows].max(axis=0), sizes.sum(axis=0) > 0)
 
     def cell(label: int, value: int) -> Cell | None:
         if not sizes[label, value]:

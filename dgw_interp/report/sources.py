@@ -1,7 +1,7 @@
 """What is audited, and the commands that name it again."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from dgw_interp.config.data import IN_MEMORY
@@ -40,7 +40,7 @@ class Source:
 
 
 def commands(
-    name: str, sources: Sequence[Source], options: dict[str, object], *, together: bool = False
+    name: str, sources: Sequence[Source], options: Mapping[str, object], *, together: bool = False
 ) -> list[str]:
     """The command lines of one analysis: one for each group of models with the same flags.
 

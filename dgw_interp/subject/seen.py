@@ -24,7 +24,9 @@ def why_seen(subject: Subject, split: Split, dataset: Dataset | None = None) -> 
     trained = record.data if record else None
     own = bool(trained and dataset and dataset.recipe.source == trained.source)
     # `all` of a set with no splits of its own is how a user says that the images are new.
-    marked = dataset is None or not dataset.test.drawn
+    marked = not dataset or (
+        len(dataset.train) > 0 and (dataset.recipe.planted or not dataset.test.drawn)
+    )
     if split.part == "train" or (split.part == "all" and (own or marked)):
         return f"{split.name} holds training images, which a model can get right by heart."
     if trained is None:

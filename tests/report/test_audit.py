@@ -160,6 +160,7 @@ def test_out_may_name_the_page_and_a_warning_reaches_its_reader(cli, biased, tmp
 def test_mistakes_end_with_a_remedy(cli, biased):
     assert cli("masks", "--ckpt", biased).refused("no attention", "--method dgw")
     assert cli("attribute", "--ckpt", biased, "--branch", "bias").refused("no 'bias' branch")
+    assert cli("audit", "--ckpt", biased, "--examples", 0).refused("its own examples")
     assert cli("audit", "--ckpt", biased, "--limit", 0).refused("at least 1")
     with pytest.raises(DGWError, match="no data of its own"):
         audit(nn.Flatten())

@@ -9,6 +9,7 @@ from pytest import approx
 import dgw_interp as dgw
 from dgw_interp.analysis.shortcut import decide, gather
 from dgw_interp.metrics import reliance
+from dgw_interp.subject.seen import why_seen
 
 pytestmark = pytest.mark.filterwarnings("ignore::dgw_interp.DGWWarning")
 
@@ -165,6 +166,16 @@ def test_a_test_split_that_was_drawn_warns_a_user_s_model():
     split = images_of([[40] * 2] * 2)
     with pytest.warns(dgw.DGWWarning, match="may have been trained on"):
         dgw.evaluate(Rule(honest), dgw.make_dataset(split))
+
+
+def test_all_of_a_set_counts_as_unseen_only_if_it_names_no_training_images():
+    split, subject = images_of([[40] * 2] * 2), dgw.wrap(Rule(honest))
+    unsplit = dgw.make_dataset(split)
+    named = replace(unsplit, test=replace(unsplit.test, drawn=False))
+    test_only = replace(named, train=split.take(np.arange(0)))
+    whole = replace(split, part="all")
+    seen = [bool(why_seen(subject, whole, data)) for data in (unsplit, named, test_only)]
+    assert seen == [False, True, False]
 
 
 def test_a_few_patients_do_not_count_as_many_images():
