@@ -23,7 +23,7 @@ class History:
     run: str
     label: str
     index: int
-    """Its place among the figure's runs, some of which may not be done."""
+    """Picks its colour."""
     seeds: Sequence[int]
     steps: Sequence[int]
     """Those at which every seed was scored. A run that was lengthened may have one more."""
@@ -83,13 +83,13 @@ class Curves(Result):
         look = self.styled(**options).look
         title = f"Training on {look.name(self.data)}"
         seeds = {look.name(each.label): len(each.seeds) for each in self.histories}
-        caption = f"{title}. {over_seeds(seeds)} A dot marks the step whose weights a seed kept."
+        caption = f"{title}. {_over_seeds(seeds)} A dot marks the step whose weights a seed kept."
         if "loss" in self.metrics:
             caption += " Each method has its own loss, so their levels do not compare."
         return draw(ax, [*map(chart, self.metrics)], title, caption, look)
 
 
-def over_seeds(seeds: Mapping[str, int]) -> str:
+def _over_seeds(seeds: Mapping[str, int]) -> str:
     """What lines and bands stand for, given how many seeds each line has."""
     counts = set(seeds.values())
     if counts == {1}:
@@ -106,6 +106,9 @@ def curves(figure: Figure, points: Sequence[Point], finished: Finished) -> Curve
         figure.options.get("split", "test"),
     )
 
+    study = finished.plan.study
+    swept = any(run in study.swept for run in figure.runs)
+
     def history(index: int, seeds: Sequence[Point]) -> History:
         scored = {
             metric: [
@@ -118,7 +121,7 @@ def curves(figure: Figure, points: Sequence[Point], finished: Finished) -> Curve
         return History(
             run=seeds[0].run,
             label=finished.plan.labels[seeds[0].run],
-            index=index,
+            index=index if swept else study.place_of(seeds[0].run),
             seeds=[point.seed for point in seeds],
             steps=steps,
             values={
@@ -135,7 +138,7 @@ def curves(figure: Figure, points: Sequence[Point], finished: Finished) -> Curve
 
     runs = ([point for point in points if point.run == run] for run in figure.runs)
     return Curves(
-        data=finished.plan.study.data[points[0].data].label,
+        data=study.data[points[0].data].label,
         histories=[history(index, seeds) for index, seeds in enumerate(runs) if seeds],
         metrics=metrics,
         split=split,

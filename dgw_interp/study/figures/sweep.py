@@ -10,7 +10,7 @@ import numpy as np
 from dgw_interp.analysis.result import Result
 from dgw_interp.errors import DGWError
 from dgw_interp.files import plain
-from dgw_interp.study.figures.curves import heading, over_seeds
+from dgw_interp.study.figures.curves import heading
 from dgw_interp.study.finished import Finished
 from dgw_interp.study.metrics.registry import METRICS
 from dgw_interp.study.spec.model import DATA_OPTIONS, Figure, Point, in_words
@@ -27,6 +27,8 @@ class Line:
     """Runs that differ only in what is swept."""
 
     label: str
+    index: int = 0
+    """Picks its colour."""
     seeds: Sequence[int]
     values: Mapping[str, np.ndarray]
     """By metric: a row for each seed, and a column for each swept value. NaN where none ran."""
@@ -72,8 +74,10 @@ class Sweep(Result):
             Chart(
                 heading(self.split, metric),
                 [
-                    Curve(label=line.label, index=index, steps=places, values=line.values[metric])
-                    for index, line in enumerate(self.lines)
+                    Curve(
+                        label=line.label, index=line.index, steps=places, values=line.values[metric]
+                    )
+                    for line in self.lines
                 ],
                 percent=METRICS[metric].percent,
                 x_label=axis,
@@ -82,17 +86,26 @@ class Sweep(Result):
             )
             for metric in self.metrics
         ]
-        title = f"The effect of {_lower(axis)} on {look.name(self.data)}"
-        seeds = {look.name(line.label): len(line.seeds) for line in self.lines}
-        caption = [f"{title}, {self.selection}.", over_seeds(seeds)]
-        for line in self.lines:
-            counts = np.isfinite(line.values[self.metrics[0]]).sum(axis=0)
-            if line.constant:
-                caption.append(
-                    f"{look.name(line.label)} has no such setting: its one value is repeated."
-                )
-            elif 0 < (fewest := min(counts[counts > 0], default=0)) < len(line.seeds):
-                caption.append(f"Some points of {look.name(line.label)} have only {fewest}.")
+        title = look.name(self.data)
+        counts = {
+            int(n)
+            for line in self.lines
+            for n in np.isfinite(line.values[self.metrics[0]]).sum(axis=0)
+        }
+        what = ", ".join(
+            heading(self.split, metric).removesuffix(" (%)") for metric in self.metrics
+        )
+        against = _lower(axis).removesuffix(" (%)")
+        caption = [f"{what} against {against} on {look.name(self.data)}, {self.selection}."]
+        if (seeds := sorted(counts - {0})) == [1]:
+            caption.append("Each point is one seed.")
+        elif seeds:
+            caption.append(
+                f"Points are means over {' or '.join(map(str, seeds))} seeds, and bars run from "
+                "the lowest seed to the highest."
+            )
+        for name in (look.name(line.label) for line in self.lines if line.constant):
+            caption.append(f"{name} has no such setting: its one value is repeated.")
         return draw(ax, charts, title, " ".join(caption), look)
 
 
@@ -142,7 +155,8 @@ def sweep(figure: Figure, points: Sequence[Point], finished: Finished) -> Sweep:
                 "Leave one out of the figure's `data` or `runs`."
             )
     lines = []
-    for (_, label), group in groups.items():
+    one_each = len({run for run, _ in groups}) == len(groups)
+    for place, ((run, label), group) in enumerate(groups.items()):
         seeds = list(dict.fromkeys(seed for seed, _ in group))
         rows = [[group.get((s, x)) or group.get((s, absent)) for x in settings] for s in seeds]
         values = {
@@ -150,7 +164,8 @@ def sweep(figure: Figure, points: Sequence[Point], finished: Finished) -> Sweep:
             for metric in metrics
         }
         constant = (seeds[0], absent) in group
-        lines.append(Line(label=label, seeds=seeds, values=values, constant=constant))
+        index = study.place_of(run) if one_each else place
+        lines.append(Line(label=label, index=index, seeds=seeds, values=values, constant=constant))
     return Sweep(
         data=" and ".join(
             dict.fromkeys(families[p.data] or study.data[p.data].label for p in points)

@@ -192,3 +192,8 @@ class Study:
     def points(self) -> list[Point]:
         """Every point of every grid, once."""
         return list(dict.fromkeys(point for grid in self.grids for point in grid.points))
+
+    def place_of(self, run: str) -> int:
+        """A run's place among those of the file, which gives it one colour in all charts."""
+        runs = (self.swept[p.run].run if p.run in self.swept else p.run for p in self.points)
+        return list(dict.fromkeys(runs)).index(run)
