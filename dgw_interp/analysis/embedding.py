@@ -78,9 +78,8 @@ class Embedding(Result):
             else dict(zip("xy", xy.T.astype(float).round(3), strict=True))
             for branch, xy in self.points.items()
         }
-        return self.to_dict() | plain(
-            {"points": points, "labels": self.labels, "names": self.names}
-        )
+        about = {"labels": self.labels, "names": self.names, "attribute": self.attribute}
+        return self.to_dict() | plain({"points": points} | about)
 
     def chance_of(self, branch: str, by: str, score: str = "v_score") -> float | None:
         """The chance level of one score."""

@@ -84,7 +84,8 @@ def _curve(ax: Axes, curve: Curve, scale: float, look: dict[str, Any]) -> None:
     if not defined:
         return
     spread: dict[str, Any] = {"errorbar": ("pi", 100) if len(curve.values) > 1 else None}
-    if defined == 1:
+    # A band would vanish at a swept value whose neighbours have one seed.
+    if defined == 1 or curve.kept is None:
         spread |= {"err_style": "bars", "err_kws": {"elinewidth": 0.8}}
     else:
         spread |= {"err_kws": {"linewidth": 0, "alpha": 0.15}}
