@@ -1,5 +1,6 @@
 """From the splits that a source has to a whole data set."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -44,6 +45,7 @@ def assemble(given: Mapping[str, Split], recipe: DataSpec, family: str) -> Datas
         for part, split in labelling.with_aligned_bias(splits, source).items()
     }
 
+    @functools.cache
     def balance() -> Split:
         split = _finished(plant(plain, BALANCED, recipe), recipe.image_size)
         return replace(split, name=f"{recipe.name} {BALANCED}", part="validation")

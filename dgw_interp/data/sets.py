@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 from dgw_interp.config.data import DataSpec
 from dgw_interp.data.io.cache import digest
@@ -46,7 +45,7 @@ class Dataset:
         """A short name, such as `cmnist-0.5`."""
         return self.recipe.name
 
-    @cached_property
+    @property
     def balanced_validation(self) -> Split | None:
         """For a planted background or watermark, the validation images balanced as the test is.
 
