@@ -84,7 +84,7 @@ def signatures():
         found[name] = _parameters(value) if is_class or inspect.isfunction(value) else {}
         for member in _members(value) if is_class else ():
             part = getattr(value, member, None)
-            found[f"{name}.{member}"] = _parameters(part) if inspect.isroutine(part) else {}
+            found[f"{name}.{member}"] = _parameters(part) if callable(part) else {}
     return found
 
 
