@@ -1,6 +1,7 @@
 """Patch DGW against a linear probe on the same backbone, and an ablation of its parts.
 
-    python benchmarks/photographs.py DATA [--sets bar breeds ...] [--seeds 0 1 2] [--ablation]
+    python benchmarks/photographs.py DATA [--sets bar breeds ...] [--seeds 0 1 2]
+                                          [--ablation | --checks]
 
 DATA holds bar/, breeds/ and scenes/ (class folders), and pets/labels.csv (path,label,mask). Each
 seed draws its own splits and planted scenes, and seeds training.
@@ -12,6 +13,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +75,22 @@ def trained(data: Dataset, seed: int) -> Scores:
     return scores
 
 
+def checked(data: Dataset, seed: int) -> Scores:
+    """Each check of both masks on 150 test images: 100 x its value, and its control."""
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder) / "model.safetensors"
+        dgw.train(dgw.configure("dgw", data, tokens="patch", seed=seed), data, file)
+        checks = dgw.masks(file, data.test.sample(150), sample=80, seed=seed).checks
+    for branch in checks.branches:
+        print(f"  {data.name}, seed {seed}: the {branch} mask {checks.tally(branch)}")
+    return {
+        f"{branch} mask, {name}": (100 * found[branch].value, 100 * found[branch].control)
+        for branch in checks.branches
+        for name, found in checks.items()
+        if found[branch].value is not None
+    }
+
+
 @torch.no_grad()
 def ablated(data: Dataset, seed: int, backbone: Backbone) -> Scores:
     """The same scores with one part changed at a time, and A^i's alignment with true masks."""
@@ -130,14 +148,15 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--ablation", action="store_true")
+    parser.add_argument("--checks", action="store_true")
     options = parser.parse_args()
-    backbone = Backbone() if options.ablation else None
+    measure = checked if options.checks else trained
+    if options.ablation:
+        measure = partial(ablated, backbone=Backbone())
     for name in options.sets:
         rows = defaultdict(list)
         for seed in options.seeds:
-            data = SETS[name](options.data, seed)
-            scores = ablated(data, seed, backbone) if backbone else trained(data, seed)
-            for label, values in scores.items():
+            for label, values in measure(SETS[name](options.data, seed), seed).items():
                 rows[label].append(values)
         for label, values in rows.items():
             first, worst = np.transpose(values)

@@ -73,7 +73,8 @@ class Backbone(nn.Module):
         self.name, self.sha256, self._timm = found.name, found.sha256(), found.timm
         self.side = side or default_side(found)
         fixed = found.timm and found.processor.get("fixed_input_size")
-        model = hub.build(found, head=False, **({"img_size": self.side} if fixed else {}))
+        sized: dict[str, Any] = {"img_size": self.side} if fixed else {}
+        model = hub.build(found, head=False, **sized)
         self.model: Any = getattr(model, "vision_model", model).requires_grad_(False)
         self.statistics = found.mean, found.std
         for statistic, values in zip(("mean", "std"), self.statistics, strict=True):

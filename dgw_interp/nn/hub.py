@@ -7,6 +7,7 @@ import hashlib
 import json
 import logging
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -89,7 +90,10 @@ def _weight_files(folder: Path) -> list[Path]:
 
 
 def _whole(folder: Path, weights: bool) -> bool:
-    return (folder / "config.json").is_file() and (not weights or bool(_weight_files(folder)))
+    files = _weight_files(folder)
+    # A download of model-00001-of-00002 and so on may have stopped part of the way.
+    shards = max((int(n) for file in files for n in re.findall(r"-of-(\d+)", file.name)), default=1)
+    return (folder / "config.json").is_file() and (not weights or len(files) >= shards)
 
 
 def _need_timm(name: str) -> None:
@@ -143,7 +147,8 @@ def _on_disk(name: str, weights: bool) -> Path | None:
 
 def is_downloaded(name: str) -> bool:
     """Whether `find(name)` needs no network."""
-    return _on_disk(_hub_name(name), weights=True) is not None
+    folder = _on_disk(_hub_name(name), weights=True)
+    return folder is not None and _whole(folder, weights=True)
 
 
 def is_offline() -> bool:

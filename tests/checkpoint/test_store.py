@@ -49,14 +49,16 @@ def test_every_format_version_still_opens(version):
         assert subject.record.history and subject.record.finished
 
 
-def test_a_format_2_checkpoint_on_a_backbone_still_opens(monkeypatch):
+@pytest.mark.filterwarnings("ignore:.*one main object")
+@pytest.mark.parametrize("name", ["vanilla", "dgw-patch"])
+def test_a_format_2_checkpoint_on_a_backbone_still_opens(name, monkeypatch):
     folder = FIXTURES / "format-2" / "frozen"
     monkeypatch.setenv("DGW_INTERP_BACKBONE", str(folder / "tiny-vit"))
-    subject = dgw.load(folder / "vanilla.safetensors")
+    subject = dgw.load(folder / f"{name}.safetensors")
     assert subject.record.backbone.name == "tiny-vit"
     height, width = subject.image_size
     images = torch.linspace(0, 40, 6 * height * width).sin().abs().view(2, 3, height, width)
-    wanted = torch.tensor(json.loads((folder / "vanilla.json").read_text())["logits"])
+    wanted = torch.tensor(json.loads((folder / f"{name}.json").read_text())["logits"])
     torch.testing.assert_close(subject.logits(images), wanted, atol=1e-3, rtol=1e-3)
 
 

@@ -106,3 +106,5 @@ def test_absent_and_damaged_models_are_named(vit, tmp_path):
     weights.write_bytes(b"not weights")
     with pytest.raises(DGWError, match="Cannot load"):
         Backbone(str(weights.parent), SIDE)
+    weights.rename(weights.with_name("model-00001-of-00002.safetensors"))
+    assert not hub.is_downloaded(str(weights.parent))
