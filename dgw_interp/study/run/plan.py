@@ -103,7 +103,8 @@ def make_plan(
         if count > 1:
             raise DGWError(f"Two runs would share {stem}.safetensors. Rename a run or a data set.")
     in_order = {point: runs[point] for point in points if point in runs}
-    configs = {point: run.config for point, run in {**stored, **runs}.items()}
+    configs = {point: kept.config for point, kept in stored.items()}
+    configs |= {point: run.config for point, run in runs.items()}
     return Plan(study, points, in_order, _labels(study, configs), settings, stored)
 
 
