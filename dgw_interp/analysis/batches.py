@@ -1,7 +1,7 @@
 """Unlabelled inputs that can be fetched in any order, for analyses that need no labels."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils import data as torch_data
 
 from dgw_interp.data import Dataset, Split
-from dgw_interp.data.formats.samples import array_of, dimensions, image_of, is_columns
+from dgw_interp.data.formats.samples import array_of, dimensions, image_of, is_columns, keys_of
 from dgw_interp.errors import DGWError, warn
 from dgw_interp.subject.base import Subject
 from dgw_interp.subject.compatibility import check_size, fit
@@ -24,6 +24,12 @@ class Batches:
     name: str
     count: int
     fetch: Callable[[np.ndarray], Any]
+    normalised_for: tuple[Subject, ...] = ()
+    """The subjects whose own normalisation the inputs have already been through."""
+
+    def given_to(self, subject: Subject, batch: Tensor) -> Tensor:
+        """`batch` as `subject` takes it, so that its network reads these very values."""
+        return _undone(subject, batch) if subject in self.normalised_for else batch
 
     def __getitem__(self, positions: np.ndarray) -> Tensor:
         """uint8 images in [0, 1], channels first; any other values exactly as they were given."""
@@ -44,25 +50,46 @@ def batches_for(subjects: Sequence[Subject], data: Any) -> Batches:
             fit(subject, split, data if isinstance(data, Dataset) else None, needs_pairs=False)
         return Batches(split.name, len(split), split.images.__getitem__)
     batches = _unlabelled(data)
-    if batches.count:
-        first = batches[np.arange(min(batches.count, 16))]
-        for subject in subjects:
-            _check(subject, first)
-    return batches
+    if not batches.count:
+        return batches
+    first = batches[np.arange(min(batches.count, 16))]
+    for subject in subjects:
+        _check(subject, first)
+    return replace(batches, normalised_for=tuple(s for s in subjects if _normalised_for(s, first)))
+
+
+def _are_pixels(batch: Tensor) -> bool:
+    return not (batch.min() < -0.01 or batch.max() > 1.01)
+
+
+def _undone(subject: Any, batch: Tensor) -> Tensor:
+    own = subject.preprocess
+    mean, std = (batch.new_tensor(values).view(-1, 1, 1) for values in (own.mean, own.std))
+    return batch * std + mean
+
+
+def _normalised_for(subject: Subject, batch: Tensor) -> bool:
+    """Whether `batch` is no images in [0, 1], but what the subject's normalisation gives."""
+    own = getattr(subject, "preprocess", None)
+    if not isinstance(own, Preprocessing) or not own.normalises or _are_pixels(batch):
+        return False
+    channels = batch.shape[1] if batch.ndim == 4 and batch.is_floating_point() else 0
+    fits = channels == (1 if own.grey else 3) and not own.bgr
+    found = f"The data has values from {batch.min():.3g} to {batch.max():.3g}"
+    if fits and _are_pixels(_undone(subject, batch)):
+        warn(f"{found}, so it is already normalised, and {subject.name} reads it as it is.")
+        return True
+    warn(
+        f"{found}, so it seems to be normalised, and {subject.name} normalises it again. Pass "
+        "images in [0, 1], or use wrap(module, mean=0, std=1) to hand them on as they are."
+    )
+    return False
 
 
 def _check(subject: Subject, batch: Tensor) -> None:
-    outside = batch.min() < -0.01 or batch.max() > 1.01
-    own = getattr(subject, "preprocess", None)
-    if outside and isinstance(own, Preprocessing) and own.normalises:
-        warn(
-            f"The data has values from {batch.min():.3g} to {batch.max():.3g}, so it seems to be "
-            f"normalised, and {subject.name} normalises it again. Pass images in [0, 1], or use "
-            "wrap(module, mean=0, std=1) to hand them on as they are."
-        )
     if subject.record is None:
         return
-    if batch.ndim != 4 or batch.shape[1] != 3 or outside:
+    if batch.ndim != 4 or batch.shape[1] != 3 or not _are_pixels(batch):
         raise DGWError(
             f"{subject.name} takes RGB images in [0, 1], channels first, but the data has shape "
             f"{tuple(batch.shape[1:])} and values from {batch.min():.3g} to {batch.max():.3g}. "
@@ -95,10 +122,7 @@ def _unlabelled(data: Any) -> Batches:
 
 def _from_loader(loader: torch_data.DataLoader) -> Batches:
     """What the loader would yield, but by position: its order and batch size play no part."""
-    sampler: Any = loader.batch_sampler
-    if type(sampler) is torch_data.BatchSampler:
-        sampler = [sampler.sampler]  # With the images that drop_last would lose.
-    keys = sorted(key for batch in sampler for key in batch)
+    keys = sorted(keys_of(loader))
 
     def fetch(rows: np.ndarray) -> Any:
         batch = loader.collate_fn([loader.dataset[keys[i]] for i in rows])

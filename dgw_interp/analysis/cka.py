@@ -192,7 +192,7 @@ def cka(
     Args:
         first: A subject, an `nn.Module` or the path of a checkpoint. Likewise `second`.
         data: A split, an array or tensor, or a torch Dataset or DataLoader. No labels are needed.
-            uint8 values are divided by 255; all others reach the models as they are.
+            uint8 values are divided by 255. Others are preprocessed, but never normalised twice.
         branch: `intrinsic` or `bias`, or one for each model. A model with one branch uses that.
         layers: Names as in `named_modules()`, where `*` stands for any text without a dot.
             They apply to both models unless `second_layers` is given. By default, every leaf.
@@ -271,11 +271,12 @@ def _compare(
         for subject in subjects:
             modes.enter_context(subject.evaluating())
         sample = batches[np.arange(3)]
-        readers = [LayerGrams(*network, sample) for network in networks]
+        readers = [LayerGrams(*one, batches.given_to(one[0], sample)) for one in networks]
         totals = hsic.Totals([len(reader.names) for reader in readers], positions)
         for blocks in _passes(hsic.blocks(batches.count, batch_size, checked_seed(seed)), readers):
             batch = batches[np.concatenate(blocks)]
-            totals.add([_vectors(reader, batch, len(blocks), kernel) for reader in readers])
+            given = ((reader, batches.given_to(reader.subject, batch)) for reader in readers)
+            totals.add([_vectors(*pair, len(blocks), kernel) for pair in given])
     sides = [
         _side(reader, branch, Origin.on(subject, batches.name, batches.count), totals.undefined(i))
         for i, (reader, (subject, branch, _)) in enumerate(zip(readers, networks, strict=True))

@@ -5,7 +5,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset
+from torch.utils.data import (
+    ConcatDataset,
+    DataLoader,
+    Subset,
+    SubsetRandomSampler,
+    TensorDataset,
+    WeightedRandomSampler,
+)
 
 from dgw_interp.analysis.batches import batches_for
 from dgw_interp.data import as_split
@@ -30,6 +37,10 @@ FORMS = {
     "the label first": each(lambda i, x, y: (y, x)),
     "a dictionary of targets": each(lambda i, x, y: (x, {"id": i, "label": y})),
     "a mask third": each(lambda i, x, y: (x, y, x[0])),
+    "a tile's coordinates": DataLoader(
+        each(lambda i, x, y: {"x": i, "y": i % 2, "input": x, "target": y}), 5
+    ),
+    "a training loader": DataLoader(PAIRS, 5, shuffle=True, drop_last=True),
     "no collation": DataLoader(PAIRS, 5, collate_fn=list),
     "lists of images": DataLoader(PAIRS, 5, collate_fn=lambda b: tuple(zip(*b, strict=True))),
     "batches in a list": list(DataLoader(PAIRS, 6)),
@@ -43,6 +54,13 @@ def test_every_form_gives_the_same_images_and_labels(form):
     assert (split.images == IMAGES.numpy()).all()
     assert (split.labels.tolist(), split.bias) == (LABELS.tolist(), None)
     assert torch.equal(batches_for([], FORMS[form])[np.arange(12)], IMAGES / 255)
+
+
+def test_labels_given_apart_follow_a_random_samplers_indices():
+    loader = DataLoader(IMAGES, 2, sampler=SubsetRandomSampler(index := [7, 2, 9, 0, 4]))
+    assert (as_split(loader, LABELS[index]).images == IMAGES[index].numpy()).all()
+    with pytest.warns(DGWWarning, match="with replacement"):
+        as_split(DataLoader(PAIRS, 5, sampler=WeightedRandomSampler([1] * 12, 20)))
 
 
 def test_a_loader_of_grey_images_is_not_read_as_colour():

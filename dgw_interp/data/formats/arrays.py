@@ -129,7 +129,7 @@ def _gather(data: Any) -> list[Any]:
         )
     batches: list[list[Any]] = []
     total = 0
-    for images, *labels in _batches(data):
+    for images, *labels in _batches(samples.unshuffled(data)):
         batches.append([to_images(images).copy(), *labels])
         total += batches[-1][0].nbytes
         limits.check(total, limits.MEMORY_BYTES, "The images fill {} bytes", "Use a label table.")

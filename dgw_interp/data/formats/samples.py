@@ -57,7 +57,7 @@ def is_columns(data: Any) -> bool:
 def image_of(item: Any) -> Any:
     """The image of a sample or batch. Where nothing has an image's shape, its first value."""
     if isinstance(item, Mapping):
-        named = _under(item, _IMAGE)
+        named = _under(_without_coordinates(item), _IMAGE)
         return image_of(list(item.values())) if named is None else named
     return item[_image_position(item)] if isinstance(item, tuple | list) and item else item
 
@@ -66,6 +66,13 @@ def _image_position(values: Any) -> int:
     """Some data sets put an index or the label first."""
     shaped = (at for least in (3, 2) for at, v in enumerate(values) if dimensions(v) >= least)
     return 0 if dimensions(values[0]) >= 2 else next(shaped, 0)
+
+
+def _without_coordinates(item: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """Beside an image under another key, `x` and `y` say where a tile was cut."""
+    rest = {key: value for key, value in item.items() if key not in ("x", "y")}
+    tile = "x" in item and dimensions(item["x"]) < 2 <= dimensions(_under(rest, _IMAGE))
+    return rest if tile else item
 
 
 def _under(item: Mapping[Any, Any], names: tuple[str, ...]) -> Any:
@@ -86,12 +93,46 @@ def columns_of(item: Any, *, tell: bool) -> list[Any]:
         item = {**rest[0], "image": item[at]}
     if not isinstance(item, Mapping):
         return [item, None, None]
-    image, label, keys = image_of(item), _under(item, _LABEL), list(item)[:8]
+    image, label, keys = image_of(item), _under(_without_coordinates(item), _LABEL), list(item)[:8]
     if _under(item, _IMAGE) is None and dimensions(image) < 2:
         raise DGWError(f"A sample has the keys {keys}. Call its image 'image'.")
     if tell and label is None and len(item) > 1:
         warn(f"A sample has the keys {keys}, so it is read as unlabelled. Call its label 'label'.")
     return [image, label, _under(item, _BIAS)]
+
+
+def keys_of(loader: Any) -> list[Any]:
+    """The keys of the samples that a loader draws, with those that `drop_last` would lose.
+
+    Random samplers' keys are put in the order of the data, which labels given apart follow.
+    """
+    batches = loader.batch_sampler
+    if type(batches).__name__ != "BatchSampler":
+        return [key for batch in batches for key in batch]
+    kind = type(batches.sampler).__name__
+    if kind == "SubsetRandomSampler":
+        return list(batches.sampler.indices)
+    return sorted(batches.sampler) if kind.endswith("RandomSampler") else list(batches.sampler)
+
+
+def unshuffled(data: Any) -> Any:
+    """A loader that yields `keys_of` its samples. Anything else is left as it is."""
+    batches = getattr(data, "batch_sampler", None)
+    if type(batches).__name__ != "BatchSampler" or not hasattr(data.dataset, "__getitem__"):
+        return data
+    from torch.utils.data import DataLoader, IterableDataset
+
+    if type(data) is not DataLoader or isinstance(data.dataset, IterableDataset):
+        return data
+    keys = keys_of(data)
+    if getattr(batches.sampler, "replacement", False):  # type: ignore[union-attr]
+        warn(
+            f"The loader draws with replacement, so its {len(keys):,} images hold only "
+            f"{len(set(keys)):,} different ones and intervals are too narrow. Pass its dataset."
+        )
+    kept = ("num_workers", "collate_fn", "worker_init_fn", "multiprocessing_context")
+    options = {name: getattr(data, name) for name in kept}
+    return DataLoader(data.dataset, batches.batch_size, sampler=keys, **options)  # type: ignore[union-attr]
 
 
 def _sources(data: Any) -> list[Any]:
