@@ -5,20 +5,22 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
+from numbers import Integral
 from typing import Any
 
 from torch import nn
 
 from dgw_interp.errors import DGWError
 
-_PLACES = ("class_names", "classes", "class_to_idx", "idx_to_class", "id2label", "label_names")
+PLACES = ("class_names", "classes", "class_to_idx", "idx_to_class", "id2label", "label_names")
+"""Where modules, their settings and their files keep names."""
 
 
 def in_order(names: Any) -> tuple[str, ...] | None:
     """A list of names, or a table from numbers to names or back, as a name for each logit."""
     if isinstance(names, Mapping):
         pairs = [(str(key), value) for key, value in names.items()]
-        if all(isinstance(value, int) for _, value in pairs):
+        if all(isinstance(value, Integral) for _, value in pairs):
             pairs = [(str(number), name) for name, number in pairs]
         table = dict(pairs)
         if set(table) != set(map(str, range(len(pairs)))):
@@ -29,7 +31,7 @@ def in_order(names: Any) -> tuple[str, ...] | None:
         return None
     # Keras's imagenet_class_index.json pairs a WordNet id with each name.
     names = [name[-1] if isinstance(name, list | tuple) and name else name for name in names]
-    return tuple(map(str, names)) if all(isinstance(n, str | int) for n in names) else None
+    return tuple(map(str, names)) if all(isinstance(n, str | Integral) for n in names) else None
 
 
 def given_names(names: Any) -> tuple[str, ...]:
@@ -64,10 +66,7 @@ def own_names(module: nn.Module) -> tuple[str, ...] | None:
 def _carried(module: nn.Module) -> list[tuple[str, ...]]:
     holders = [module, *(getattr(module, key, None) for key in ("config", "hparams"))]
     found = [
-        getattr(holder, place, None)
-        for holder in holders
-        if holder is not None
-        for place in _PLACES
+        getattr(holder, place, None) for holder in holders if holder is not None for place in PLACES
     ]
     preset = getattr(module, "pretrained_cfg", None)
     if isinstance(preset, dict):

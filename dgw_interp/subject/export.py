@@ -89,8 +89,6 @@ def export(
     if subject.device.type != "cpu":
         subject = copy.deepcopy(subject, {id(subject.record): subject.record}).to("cpu")
     sides = _input_size(subject, size)
-    notes = {"class_names": subject.class_names, "input_size": sides}
-    metadata = {key: json.dumps(value) for key, value in notes.items()}
     images = _test_images(sides)
     with subject.evaluating(), torch.no_grad():
         expected = subject.logits(images)
@@ -99,6 +97,8 @@ def export(
                 f"{subject.name} gives {expected.shape[1]} logits, but has "
                 f"{len(subject.class_names)} class names. Give one name for each logit."
             )
+        notes = {"class_names": subject.class_names, "input_size": sides}
+        metadata = {key: json.dumps(value) for key, value in notes.items()}
         with atomic(path) as scratch:
             write = _write_onnx if path.suffix.lower() == ".onnx" else _write_pt2
             with _blaming(subject):

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from torch import nn
+from torch.export import ExportedProgram
 
 from dgw_interp.errors import DGWError, unknown
 from dgw_interp.subject.base import Subject
@@ -65,6 +66,7 @@ def _from_file(reference: str) -> tuple[nn.Module | Subject, str]:
         raise unknown(f"function in {file}:", function, public)
     with _as_script(path):
         model = build if isinstance(build, nn.Module) else build()
+    model = model.module() if isinstance(model, ExportedProgram) else model
     if not isinstance(model, nn.Module | Subject):
         raise DGWError(
             f"{reference} returned a {type(model).__name__}. "

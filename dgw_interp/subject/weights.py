@@ -12,10 +12,9 @@ from torch import Tensor, nn
 
 from dgw_interp.checkpoint.store import KEY
 from dgw_interp.errors import DGWError, warn
-from dgw_interp.subject.classes import in_order
+from dgw_interp.subject.classes import PLACES, in_order
 
 State = dict[str, Tensor]
-_NAMES = ("class_names", "classes", "class_to_idx", "id2label")
 _SIDE_HEADS = ("aux1.", "aux2.", "AuxLogits.")
 
 
@@ -54,7 +53,8 @@ def read_weights(file: str | Path) -> tuple[State, tuple[str, ...] | None]:
             f"{file} holds no state dict. If it is a whole pickled model, which is never run, "
             "save it again with torch.save(model.state_dict(), FILE)."
         )
-    names = (in_order(content.get(key)) for key in _NAMES)
+    holders = [content, *(value for value in content.values() if isinstance(value, Mapping))]
+    names = (in_order(holder.get(key)) for holder in holders for key in PLACES)
     return state, next(filter(None, names), None)
 
 
@@ -113,7 +113,8 @@ def load_weights(module: nn.Module, state: State, file: str | Path, *, resize: b
     faults = [f"it lacks {_some(missing)}"] if missing else []
     if inside := [key for key in spare if missing or key.partition(".")[0] in parts]:
         faults.append(f"the model has no {_some(inside)}")
-    for key in [key for key in given if key in slots and given[key].shape != slots[key].shape][:1]:
+    sized = [key for key in given if key in slots and not nn.parameter.is_lazy(slots[key])]
+    for key in [key for key in sized if given[key].shape != slots[key].shape][:1]:
         faults.append(f"{key} is {tuple(given[key].shape)}, not {tuple(slots[key].shape)}")
     if faults:
         raise DGWError(
@@ -136,8 +137,21 @@ def _under_prefix(state: State, own: Mapping[str, str], file: str | Path) -> Sta
     most = max(hits.values(), default=0)
     best = [prefix for prefix, count in hits.items() if count == most] or [""]
     prefix = min(best, key=lambda prefix: "ema" in prefix.lower())
-    if len(best) > 1 and most == len(own):
+    # A wrapper may have put its own head or normalisation around the network.
+    parent = "".join(prefix.rpartition(".")[0].rpartition(".")[:2])
+    beside = [
+        key
+        for key, value in state.items()
+        if key.startswith(parent) and not key.startswith(tuple(best))
+        if key.endswith(("weight", "mean", "std")) and value.ndim > 1
+    ]
+    if most > len(own) / 2 and len(best) > 1:
         warn(f"{file} holds several copies of the model ({_some(best)}); {prefix!r} is loaded.")
+    if most > len(own) / 2 and beside:
+        warn(
+            f"Only {prefix}* is loaded from {file}, and not {_some(beside)}. If the model used "
+            "those, its results will be wrong: build all of it with --model file.py:function."
+        )
     return {key[len(prefix) :]: value for key, value in state.items() if key.startswith(prefix)}
 
 

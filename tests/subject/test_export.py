@@ -95,8 +95,10 @@ class Ends(nn.Module):
 
 def test_a_squeezed_sigmoid_gives_two_logits(tmp_path):
     network = Ends(lambda z: {"out": z.squeeze().sigmoid()})
+    network.body.classes = list("abcdefghijkl")  # As wide as its hidden layer.
     export(network, tmp_path / "m.pt2", size=8)
-    assert_same(tmp_path / "m.pt2", lambda images: nn.functional.pad(network.body(images), (1, 0)))
+    notes = assert_same(tmp_path / "m.pt2", lambda x: nn.functional.pad(network.body(x), (1, 0)))
+    assert notes["class_names"] is None
 
 
 @pytest.mark.parametrize(

@@ -197,6 +197,22 @@ def test_a_state_dict_loads_however_it_was_saved(kind, tmp_path):
     assert torch.equal(blank(IMAGES), mlp()(IMAGES))
 
 
+def test_a_wrappers_own_layers_are_told_of_and_its_class_names_found(tmp_path):
+    state = prefixed("net.", mlp(seed=1).state_dict()) | prefixed("top.", mlp(3, 2).state_dict())
+    del state["top.3.weight"]
+    settings = {"idx_to_class": dict(enumerate(NAMES))}
+    torch.save({"state_dict": state, "hyper_parameters": settings}, tmp_path / "w.ckpt")
+    with pytest.warns(DGWWarning, match="and not state_dict.top.1.weight"):
+        assert wrap(mlp(), weights=tmp_path / "w.ckpt").class_names == tuple(NAMES)
+
+
+def test_lazy_layers_take_the_files_sizes(tmp_path):
+    lazy, trained = mlp(), mlp(seed=1)
+    lazy[1] = nn.LazyLinear(12)
+    torch.save(trained.state_dict(), tmp_path / "w.pt")
+    assert torch.equal(wrap(lazy, weights=tmp_path / "w.pt").logits(IMAGES), trained(IMAGES))
+
+
 def test_pickled_code_is_never_run(tmp_path):
     torch.save({"model": mlp().state_dict(), "x": Marks(tmp_path / "ran")}, tmp_path / "w.pt")
     with pytest.raises(DGWError, match="without running code"):
