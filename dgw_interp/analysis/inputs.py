@@ -29,6 +29,8 @@ def split_for(
     split = as_split(data)
     subject.confirm_names(split.images)
     split = _by_position(subject, split)
+    if needs_logits:
+        split = _without_stale_names(subject, split)
     if needs_logits or (subject.class_names and not subject.names_found):
         split = _numbered_as_logits(subject, split)
     return fitted(split)
@@ -46,6 +48,22 @@ def _by_position(subject: Subject, split: Split) -> Split:
         f"{given[0]!r} with {known[0]!r}, and so on. Use the same names to be sure."
     )
     return replace(split, class_names=known)
+
+
+def _without_stale_names(subject: Subject, split: Split) -> Split:
+    """A data set whose labels were merged, as into odd and even digits, keeps its old names."""
+    known, given, present = subject.class_names, split.class_names, int(split.labels.max()) + 1
+    if present == len(given) or (known and set(positions(given, known)) != {None}):
+        return split
+    width = len(known) if known else subject.collect(subject.logits, split.images[:2]).shape[1]
+    if present != width:
+        return split
+    warn(
+        f"The data lists {len(given)} classes, but its labels reach only the {width} logits of "
+        f"{subject.name}, so they are taken to count those."
+    )
+    places = [at if at < width else -1 for at in range(len(given))]
+    return split.with_classes(known or tuple(map(str, range(width))), places)
 
 
 def _numbered_as_logits(subject: Subject, split: Split) -> Split:

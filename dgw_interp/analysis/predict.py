@@ -22,7 +22,7 @@ from dgw_interp.data.split import UNLABELLED, Split
 from dgw_interp.errors import DGWError, warn
 from dgw_interp.subject.base import Subject
 from dgw_interp.subject.classes import positions
-from dgw_interp.subject.compatibility import check_logits
+from dgw_interp.subject.compatibility import check_logits, stored_logits
 from dgw_interp.subject.preprocessing import Preprocessing
 from dgw_interp.subject.wrapped import Model, as_subject
 
@@ -144,7 +144,7 @@ def predict(model: Model, data: Any, *, crop: bool = True) -> Predictions:
         logits = _through_pipeline(subject, own, split)
         origin = replace(origin, preprocessing=own.described(pipeline=True))
     else:
-        logits = subject.collect(subject.logits, split.images)
+        logits = stored_logits(subject, split)
     names, labels = _classes(subject, split, logits)
     return Predictions(
         origin=origin,

@@ -83,6 +83,10 @@ class Subject(ABC):
     def branch(self, name: str = "intrinsic") -> Branch:
         """The layers of one branch."""
 
+    def scores(self, images: Pixels, branch: str = "intrinsic") -> Float[Tensor, "batch classes"]:
+        """What attributions explain: `logits`, from before any softmax that would saturate them."""
+        return self.logits(images, branch)
+
     def logits_and_features(self, images: Pixels) -> dict[str, Tensor]:
         """`features`, with the intrinsic logits under `logits`; from one pass where it can be."""
         return {"logits": self.logits(images), **self.features(images)}

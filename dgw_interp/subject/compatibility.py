@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dgw_interp.config.data import NAMED
+from dgw_interp.config.data import MAX_IMAGE_SIZE, NAMED
 from dgw_interp.data import Dataset, Split
 from dgw_interp.data.sources import trained_on
 from dgw_interp.data.split import UNLABELLED
@@ -13,6 +13,7 @@ from dgw_interp.errors import DGWError, warn
 from dgw_interp.subject.base import Subject
 from dgw_interp.subject.classes import positions
 from dgw_interp.subject.pairing import paired_as_in_training
+from dgw_interp.subject.preprocessing import Preprocessing
 from dgw_interp.subject.seen import EMBEDDED, drawn_blindly
 from dgw_interp.subject.user import Wrapped
 
@@ -52,7 +53,21 @@ def checked_logits(subject: Subject, split: Split) -> np.ndarray:
     """The subject's logits, refused unless there is one for each class and none is NaN."""
     if split.class_names == UNLABELLED:
         raise DGWError("This analysis needs labels. Pass (images, labels), or a split.")
-    return check_logits(subject, split, subject.collect(subject.logits, split.images))
+    return check_logits(subject, split, stored_logits(subject, split))
+
+
+def stored_logits(subject: Subject, split: Split) -> np.ndarray:
+    """The logits of the split's images, with a warning if those have lost detail that it reads."""
+    own, stored = getattr(subject, "preprocess", None), split.images.shape[2:]
+    if isinstance(own, Preprocessing) and own.size and split.original_sizes is not None:
+        usable = np.minimum(own.size, np.median(split.original_sizes, axis=0))
+        if (usable > 1.2 * np.array(stored)).all():
+            warn(
+                f"The photographs were shrunk to {stored[0]} x {stored[1]} pixels, and "
+                f"{subject.name} enlarges them to {own.size[0]} x {own.size[1]}, so it sees them "
+                f"blurred. Pass --image-size {min(max(own.size), MAX_IMAGE_SIZE)}."
+            )
+    return subject.collect(subject.logits, split.images)
 
 
 def check_logits(subject: Subject, split: Split, logits: np.ndarray) -> np.ndarray:
@@ -70,7 +85,7 @@ def check_logits(subject: Subject, split: Split, logits: np.ndarray) -> np.ndarr
             f"{subject.name} gives NaN or infinite logits for {broken} of {len(split)} images. "
             "Check its weights and its preprocessing."
         )
-    if known is None and split.class_names != UNLABELLED:
+    if subject.record is None and split.class_names != UNLABELLED:
         _warn_of_order(subject, split, logits.argmax(axis=1))
     return logits
 
@@ -101,7 +116,7 @@ def _check_classes(subject: Subject, split: Split, width: int) -> None:
 
 
 def _warn_of_order(subject: Subject, split: Split, predictions: np.ndarray) -> None:
-    """Logit k of a model with no names stands for class k. Say so where that looks wrong."""
+    """Say where the order of a user's logits looks wrong, whether assumed, found or given."""
     names, labels = split.class_names, split.labels
     remedy = "Give its own order with --class-names or class_names."
     if all(map(str.isdecimal, names)) and list(names) != sorted(names, key=int):

@@ -7,7 +7,9 @@ from torch import Tensor
 from dgw_interp.errors import DGWError, unknown, warn
 from dgw_interp.subject.tracing import Trace
 
-_MAIN = ("logits", "logit", "class_logits", "out", "output", "pred", "scores", "probs")
+_LOGITS = ("logits", "logit", "class_logits")
+_LIKELY = ("out", "output", "pred", "scores", "probs")
+"""These also name features, predicted classes and confidences."""
 FEATURES_ONLY = ("pooler_output", "last_hidden_state")
 """What a transformers model with no classifier returns."""
 
@@ -34,31 +36,47 @@ def parts_of(output: object, images: int | None, label: str = "") -> dict[str, T
 def choose(
     name: str, parts: Mapping[str, Tensor], trace: Trace, classes: int | None, wanted: str | None
 ) -> tuple[str, bool]:
-    """The label of the logits among `parts`, and whether that is certain."""
+    """The label of the logits among `parts`, and whether its name makes that certain."""
     if not parts:
         raise no_rows(name)
     if wanted is not None:
         if wanted not in parts:
             raise unknown(f"output of {name}:", wanted, filter(None, parts))
         return wanted, True
-    if named := [key for key in (*_MAIN, *FEATURES_ONLY) if key in parts]:
+    if named := [key for key in (*_LOGITS, *FEATURES_ONLY) if key in parts]:
         return named[0], True
-    left = dict(parts)
+    left, widest = dict(parts), max(part[0].numel() for part in parts.values())
+
+    def is_final(part: Tensor) -> bool:
+        return not any(step.input is part for step in trace.steps if step.kind == "linear")
+
+    def is_traced(part: Tensor) -> bool:
+        return bool(trace.squash(part) or trace.head(part))
+
     for suits in (
-        lambda part: part.is_floating_point(),
-        lambda part: part.shape[2:].numel() == 1,
-        lambda part: max(2, part[0].numel()) == classes,
-        lambda part: trace.squash(part) or trace.head(part),
-        lambda part: not any(step.input is part for step in trace.steps if step.kind == "linear"),
+        lambda _, part: part.is_floating_point(),
+        lambda _, part: part.shape[2:].numel() == 1,
+        # One value an image may be the predicted class or its confidence.
+        lambda _, part: part[0].numel() > 1 or trace.gave(part) or _is_scaled(part, trace),
+        lambda _, part: max(2, part[0].numel()) == classes,
+        lambda label, part: label in _LIKELY and is_final(part),
+        # A head that cannot be traced still comes first, and is narrower than an embedding.
+        lambda label, part: is_traced(part) or (label == "0" and part[0].numel() < widest),
+        lambda _, part: is_final(part),
     ):
-        left = {label: part for label, part in left.items() if suits(part)} or left
-    first = next(iter(left))
-    if len(left) > 1 and not first[0].isdecimal():
+        left = {label: part for label, part in left.items() if suits(label, part)} or left
+    first = next((label for label in _LIKELY if label in left), next(iter(left)))
+    if len(left) > 1 and first not in _LIKELY and not first[0].isdecimal():
         warn(
             f"{name} returns the keys {', '.join(left)}, and none is called logits, so {first} is "
             "scored. Choose another with wrap(module, output=...)."
         )
-    return first, len(left) == 1
+    return first, False
+
+
+def _is_scaled(part: Tensor, trace: Trace) -> bool:
+    """Whether `part` may be a single logit after its temperature."""
+    return bool(trace.head(part) and part.float().frac().any())
 
 
 def no_rows(name: str) -> DGWError:

@@ -48,7 +48,7 @@ class Trace:
         """Note one call."""
         if not isinstance(output, Tensor) or not output.ndim:
             return
-        kind = name.partition(".")[0].lstrip("_").removesuffix("__")
+        kind = name.partition(".")[0].strip("_").replace("special_expit", "sigmoid")
         if self.images is None and kind in _SQUASHES:
             self.steps = [Step(kind=kind, input=arguments[0], output=output)]
         if self.images is None or len(output) != self.images:
@@ -78,9 +78,28 @@ class Trace:
         )
 
     def squash(self, output: Tensor) -> Step | None:
-        """The softmax or sigmoid that gave `output`."""
-        found = (s for s in reversed(self.steps) if s.kind in _SQUASHES and _same(s.output, output))
-        return next(found, None)
+        """The softmax or sigmoid that gave `output`, unless it overwrote its input."""
+        kept = [s for s in self.steps if s.kind in _SQUASHES and s.input is not s.output]
+        return next((step for step in reversed(kept) if _same(step.output, output)), None)
+
+    def gave(self, output: Tensor) -> bool:
+        """Whether any step gave exactly `output`."""
+        return any(_same(step.output, output) for step in self.steps)
+
+    def origin(self, output: Tensor) -> str | None:
+        """`softmax` if `output` is some of a softmax's values; `sigmoid` if it averages or clips
+        those of sigmoids."""
+        rows = output.float().reshape(len(output), -1)
+        sigmoids = []
+        for step in self.steps:
+            values = step.output.float().reshape(len(output), -1)
+            if step.kind == "softmax" and rows.shape[1] > 1 and torch.isin(rows, values).all():
+                return "softmax"
+            sigmoids += [values] * (step.kind == "sigmoid" and values.shape == rows.shape)
+        if not sigmoids:
+            return None
+        low, high = torch.stack(sigmoids).aminmax(dim=0)
+        return "sigmoid" if (rows.clamp(low, high) - rows).abs().max() <= 1e-3 else None
 
     def head(self, logits: Tensor) -> Step | None:
         """The linear map that gave `logits`, or else the last one of their width."""

@@ -23,10 +23,14 @@ class Trial:
     classes: int
     rivals: Mapping[str, int]
     """The width of each other output that might be the logits."""
-    squashed: bool
-    """Whether a softmax or a sigmoid gives them, whose input then counts as the logits."""
+    squashed: str | None
+    """The kind of softmax or sigmoid that gives them, whose input then counts as the logits."""
+    logarithms: bool
+    """Whether its logits are then log-probabilities, as it returns or as `wrap` was told."""
     probabilities: bool
     """Whether they are probabilities that were made in some other way."""
+    origin: str | None
+    """The kind of function that those came from, if they need not sum to 1."""
     least: int
     """The fewest images that it takes at once. `squeeze()` drops the batch axis of one image."""
     area: int
@@ -74,22 +78,29 @@ def try_out(
         )
 
     squash = trace.squash(parts[label])
-    by_hand = squash is None and _sum_to_one(values)
+    by_hand = squash is None and _sum_to_one(parts[label])
     if by_hand:  # It may be chance, as with the mean of pure colours.
         by_hand = _sum_to_one(parts_of(run(0.5 * images + 0.3), len(images))[label])
-    if not probabilities and (by_hand or (squash and squash.kind != "log_softmax")):
-        source = f"the logits that enter its {squash.kind}" if squash else "their logarithms"
+    origin = None if squash or by_hand else trace.origin(values)
+    kind = squash.kind if squash else None
+    if not probabilities and (by_hand or origin or kind in ("softmax", "sigmoid")):
+        inverse = "their log-odds" if origin == "sigmoid" else "their logarithms"
+        source = f"the logits that enter its {kind}" if kind else inverse
         warn(
             f"{name} returns probabilities, so {source} are analysed. "
             "wrap(module, probabilities=True) says that this is meant."
         )
+    width = values[0].numel()
     rivals = {key: part[0].numel() for key, part in parts.items() if key != label}
     return Trial(
         output=label,
-        classes=max(2, values[0].numel()),
+        classes=max(2, width),
         rivals={} if certain else rivals,
-        squashed=squash is not None,
-        probabilities=squash is None and (probabilities or by_hand),
+        squashed=kind,
+        logarithms=kind == "log_softmax"
+        or (probabilities and (kind == "softmax" or (kind == "sigmoid" and width == 1))),
+        probabilities=squash is None and (probabilities or by_hand or origin is not None),
+        origin=origin,
         least=least,
         area=trace.area,
     )
@@ -97,7 +108,8 @@ def try_out(
 
 def _sum_to_one(values: Tensor) -> bool:
     rows = values.float().reshape(len(values), -1)
-    return bool(rows.shape[1] > 1 and rows.min() >= 0 and (rows.sum(1) - 1).abs().max() < 1e-4)
+    slack = max(1e-4, 2 * torch.finfo(values.dtype).eps if values.is_floating_point() else 0)
+    return bool(rows.shape[1] > 1 and rows.min() >= 0 and (rows.sum(1) - 1).abs().max() < slack)
 
 
 @contextmanager
@@ -112,7 +124,7 @@ def watching_inputs(name: str, module: nn.Module) -> Iterator[None]:
             plain.append(network)
 
     with ExitStack() as hooks:
-        for network in _networks(module):
+        for network in _networks(module) + _borrowed_stems(module):
             hooks.callback(network.register_forward_pre_hook(see, with_kwargs=True).remove)
         yield
     if plain:
@@ -120,9 +132,9 @@ def watching_inputs(name: str, module: nn.Module) -> Iterator[None]:
         if own is None or own.normalises:
             values = f"mean={own.mean}, std={own.std}" if own else "mean=..., std=..."
             warn(
-                f"The {library_of(plain[0])} network in {name} gets images in [0, 1], but that "
-                f"library's weights expect normalised ones. Use wrap(module, {values}), or --mean "
-                "and --std; mean=0, std=1 says that none is needed."
+                f"The {library_of(plain[0]) or _lender(module)} network in {name} gets images in "
+                "[0, 1], but that library's weights expect normalised ones. Use wrap(module, "
+                f"{values}), or --mean and --std; mean=0, std=1 says that none is needed."
             )
 
 
@@ -133,3 +145,15 @@ def _networks(module: nn.Module) -> list[nn.Module]:
         if not isinstance(part, torch.jit.ScriptModule):
             found += [part] if library_of(part) else _networks(part)
     return found
+
+
+def _lender(module: nn.Module) -> str | None:
+    """The library whose blocks `module` holds, as `Sequential(*resnet.children())` does."""
+    homes = (type(part).__module__.partition(".models.") for part in module.modules())
+    return next((h[0] for h in homes if h[1] and h[0] in ("torchvision", "timm")), None)
+
+
+def _borrowed_stems(module: nn.Module) -> list[nn.Module]:
+    """Where images enter a network that is made of a library's blocks."""
+    convolutions = (part for part in module.modules() if isinstance(part, nn.Conv2d))
+    return [part for part in convolutions if part.in_channels == 3] if _lender(module) else []

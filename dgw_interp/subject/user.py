@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -77,11 +77,19 @@ class Wrapped(Subject):
                 "--input-size, wrap(module, size=..., grey=True) or wrap(module, preprocess=...)."
             ) from error
 
+    def _first_look(self) -> AbstractContextManager[None]:
+        """The first images to pass show whether anything normalises them."""
+        looked, self._described = self._described, True
+        return nullcontext() if looked else watching_inputs(self.name, self.module)
+
+    def _run_layers(self, images: Tensor) -> Any:
+        with self._first_look():
+            return self._run(images)
+
     def trial(self, images: Pixels) -> Trial:
         """What the module did with the first images that it was given."""
         if self._trial is None:
-            inputs = nullcontext() if self._described else watching_inputs(self.name, self.module)
-            with self.evaluating(), torch.no_grad(), inputs:
+            with self.evaluating(), torch.no_grad(), self._first_look():
                 self._trial = try_out(
                     self.name,
                     self.module,
@@ -130,6 +138,9 @@ class Wrapped(Subject):
             raise no_rows(self.name)
         if trace and trial.squashed and (squash := trace.squash(output)):
             output = squash.input.reshape(output.shape)
+        elif trial.squashed in ("softmax", "sigmoid"):
+            # Clipping or averaging left the first images' probabilities as they were.
+            output = _inverted(output.float(), trial.squashed)
         headless = getattr(self.module, "num_classes", None) == 0 or trial.output in FEATURES_ONLY
         return output, trace.head(output) if trace and head and not headless else None
 
@@ -148,7 +159,7 @@ class Wrapped(Subject):
                 if logits or layer is None:
                     output, step = self._pass(batch, head=features and layer is None)
                 else:
-                    self._run(batch)
+                    self._run_layers(batch)
             if logits:
                 found.setdefault("logits", []).append(self._as_logits(output)[:count])
             if features:
@@ -171,15 +182,21 @@ class Wrapped(Subject):
             )
         output = output.reshape(output.shape[0], -1)
         output = output.to(torch.promote_types(output.dtype, torch.float32))
+        if self._trial.origin == "sigmoid" and output.shape[1] > 1:
+            return _inverted(output, "sigmoid")
         if output.shape[1] == 1:
             other = 1 - output if self._trial.probabilities else torch.zeros_like(output)
             output = torch.cat([other, output], 1)
         if not self._trial.probabilities:
             return output
-        exporting = torch.compiler.is_exporting()
-        if not exporting and (output.min() < 0 or (output.sum(1) - 1).abs().max() > 0.02):
+        checked = not (self._trial.origin or torch.compiler.is_exporting())
+        if checked and (output.min() < 0 or (output.sum(1) - 1).abs().max() > 0.02):
             raise DGWError(f"{self.name} does not return probabilities; drop probabilities=True.")
-        return output.clamp_min(torch.finfo(output.dtype).tiny).log()
+        return _inverted(output, "softmax")
+
+    def _as_returned(self, scores: Tensor) -> Tensor:
+        assert self._trial is not None
+        return scores.log_softmax(1) if self._trial.logarithms else scores
 
     def _without_head(self, output: Tensor) -> Tensor:
         """A backbone's output is its features. A head that cannot be traced has a bare matrix."""
@@ -210,6 +227,9 @@ class Wrapped(Subject):
         return pooled(seen[0])
 
     def logits(self, images: Pixels, branch: str = "intrinsic") -> Float[Tensor, "batch classes"]:
+        return self._as_returned(self.scores(images, branch))
+
+    def scores(self, images: Pixels, branch: str = "intrinsic") -> Float[Tensor, "batch classes"]:
         self.branch(branch)
         return self._read(images, logits=True, features=False)["logits"]
 
@@ -217,7 +237,8 @@ class Wrapped(Subject):
         return self._read(images, logits=False, features=True)
 
     def logits_and_features(self, images: Pixels) -> dict[str, Tensor]:
-        return self._read(images, logits=True, features=True)
+        found = self._read(images, logits=True, features=True)
+        return found | {"logits": self._as_returned(found["logits"])}
 
     def exported_logits(self, images: Pixels) -> Float[Tensor, "batch classes"]:
         trial = self.trial(images)
@@ -225,7 +246,7 @@ class Wrapped(Subject):
         with traced(self.module, None) if trial.squashed else nullcontext() as trace:
             output = parts_of(self._run(batch), None)[trial.output]
         logits = self._as_logits(trace.steps[-1].input.reshape(output.shape) if trace else output)
-        return logits if trial.least == 1 else logits[:-1]
+        return self._as_returned(logits if trial.least == 1 else logits[:-1])
 
     def _head_step(self, images: Pixels) -> tuple[Step | None, Tensor]:
         if self._fixed:
@@ -237,7 +258,7 @@ class Wrapped(Subject):
     def branch(self, name: str = "intrinsic") -> Branch:
         if name != "intrinsic":
             raise DGWError(f"{self.name} has only an intrinsic branch, and no {name!r} one.")
-        return Branch(self.module, self._run, self._layers)
+        return Branch(self.module, self._run_layers, self._layers)
 
     @property
     def rivals(self) -> Mapping[str, int]:
@@ -253,6 +274,14 @@ def _keywords(module: Any, preprocess: object) -> dict[str, bool]:
         return {}
     key = "interpolate_pos_encoding"
     return {key: True} if key in inspect.signature(module.forward).parameters else {}
+
+
+def _inverted(probabilities: Tensor, kind: str) -> Tensor:
+    """Finite logits of which a softmax or a sigmoid gives `probabilities`."""
+    limits = torch.finfo(probabilities.dtype)
+    if kind == "sigmoid":
+        return probabilities.logit(limits.eps)
+    return probabilities.clamp_min(limits.tiny).log()
 
 
 def _filled(images: Tensor, count: int) -> Tensor:

@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.utils.data import DataLoader, TensorDataset
 from toy_models import Rows, mlp, noise, seeded, stripes
 
 from dgw_interp.analysis.attribution import attribute
@@ -59,8 +60,10 @@ SILENT = {
     "a prediction first": lambda: Right(lambda z, y: (y.argmax(1), y)),
     "a main key": lambda: Right(lambda z, y: {"aux": -y, "out": y}),
     "a named tuple": lambda: Right(lambda z, y: Both(-y, y)),
-    "log-probabilities": lambda: Right(lambda z, y: y.log_softmax(1)),
-    "squeezed": lambda: Right(lambda z, y: y.squeeze().log_softmax(1)),
+    "a predicted class under a main key": lambda: Right(lambda z, y: {"pred": y.argmax(1), "y": y}),
+    "a confidence under a main key": lambda: Right(lambda z, y: {"scores": y.amax(1), "y": y}),
+    "features under a main key": lambda: Right(lambda z, y: {"out": z, "y": y}),
+    "squeezed": lambda: Right(lambda z, y: y.squeeze()),
     "compiled in parallel": lambda: nn.DataParallel(torch.compile(Right(), backend="eager")),
     "compiled inside": lambda: nn.Sequential(torch.compile(Right(), backend="eager")),
     "exported": lambda: exported(dynamic_shapes=({0: torch.export.Dim.AUTO},)).module(),
@@ -79,6 +82,56 @@ def test_every_form_gives_the_same_logits_and_features(form):
         found = subject.collect(subject.logits_and_features, SPLIT.images[:count])
         np.testing.assert_allclose(found["logits"], LOGITS[:count], atol=1e-4)
         np.testing.assert_allclose(found["intrinsic"], PIXELS[:count].mean((1, 3)), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("end", "told", "before"),
+    [
+        (lambda z, y: y.log_softmax(1), False, LOGITS),
+        (lambda z, y: y.softmax(1), True, LOGITS),
+        (lambda z, y: y[:, :1].sigmoid(), True, functional.pad(LOGITS[:, :1], (1, 0))),
+    ],
+)
+def test_log_probabilities_stay_so_but_attributions_see_the_logits(end, told, before):
+    subject = wrap(Right(end), probabilities=told)
+    torch.testing.assert_close(subject.logits(PIXELS), before.log_softmax(1))
+    torch.testing.assert_close(subject.logits_and_features(PIXELS)["logits"], before.log_softmax(1))
+    assert torch.equal(subject.scores(PIXELS), before)
+
+
+SOFT = LOGITS / 10 - 1
+BINARY = functional.pad(SOFT[:, :1], (1, 0))
+
+
+@pytest.mark.parametrize(
+    ("end", "expected"),
+    [
+        (lambda y: y.softmax(1)[:, [2, 0]], SOFT[:, [2, 0]]),
+        (lambda y: y[:, 0].sigmoid_(), BINARY),
+        (lambda y: torch.special.expit(y[:, 0]), BINARY),
+        (lambda y: ((y[:, 0] + 0.01).sigmoid() + (y[:, 0] - 0.01).sigmoid()) / 2, BINARY),
+        (lambda y: ((y + 0.01).sigmoid() + (y - 0.01).sigmoid()) / 2, SOFT),
+        (lambda y: (y.half().softmax(1) + (y + 1).half().softmax(1)) / 2, SOFT),
+    ],
+)
+def test_probabilities_that_are_picked_or_averaged_are_no_logits(end, expected):
+    with pytest.warns(DGWWarning, match="returns probabilities"):
+        found = wrap(Right(lambda z, y: end(y / 10 - 1))).logits(PIXELS)
+    torch.testing.assert_close(found.softmax(1), expected.softmax(1), atol=2e-3, rtol=0)
+
+
+def test_probabilities_that_only_later_images_have_clipped_are_still_inverted():
+    subject = wrap(Right(lambda z, y: (y[:, 0] / 10).sigmoid().clamp(max=0.9)), probabilities=True)
+    subject.logits(0.1 * PIXELS)
+    expected = (LOGITS[:, 0] / 10).sigmoid().clamp(max=0.9)
+    torch.testing.assert_close(subject.logits(PIXELS)[:, 1].exp(), expected)
+
+
+def test_an_untraced_head_before_an_embedding_is_still_first():
+    project = seeded(lambda: nn.Linear(8, 16))
+    model = Right(lambda z, y: (z[:, :3] * 40, project(z)))
+    model.head = nn.Identity()
+    torch.testing.assert_close(wrap(model).logits(PIXELS), LOGITS)
 
 
 @pytest.mark.parametrize("squash", [lambda y: y.softmax(1), torch.sigmoid])
@@ -136,7 +189,22 @@ def test_a_library_network_inside_a_module_is_told_of_unless_it_is_normalised():
         wrap(nn.Sequential(nn.InstanceNorm2d(3), inner).eval()).logits(PIXELS)
 
 
-def test_normalised_data_for_a_model_that_normalises_is_told_of():
+def test_a_librarys_blocks_in_a_sequence_are_told_of_by_cka_too():
+    from torchvision.models.resnet import BasicBlock
+
+    with pytest.warns(DGWWarning, match="torchvision network"):
+        cka(seeded(lambda: nn.Sequential(nn.Conv2d(3, 4, 3), BasicBlock(4, 4))), data=SPLIT)
+
+
+def test_normalised_data_is_not_normalised_again():
+    mean, std = torch.tensor([[0.4, 0.5, 0.6], [0.3, 0.2, 0.1]]).view(2, 3, 1, 1)
+    subject = wrap(mlp(), mean=mean.flatten().tolist(), std=std.flatten().tolist())
+    with pytest.warns(DGWWarning, match="already normalised"):
+        found = cka(subject, mlp(), (PIXELS - mean) / std)
+    np.testing.assert_allclose(found.matrix, cka(subject, data=PIXELS).matrix, atol=1e-4)
+
+
+def test_other_values_for_a_model_that_normalises_are_told_of():
     with pytest.warns(DGWWarning, match="normalises it again"):
         cka(wrap(mlp(), mean=0.5, std=0.25), data=noise(8, 3, 8, 8))
 
@@ -155,6 +223,14 @@ def test_batches_follow_the_size_that_the_network_reads(where):
     attribute(subject, SPLIT, methods="integrated-gradients", images=5, steps=2, checks=())
     assert max(size for size, _ in sizes) == 16
     assert max(size for size, gradient in sizes if gradient) == 4
+
+
+def test_photographs_stored_smaller_than_the_model_reads_are_told_of():
+    model = wrap(nn.Sequential(nn.AvgPool2d(2), Right()), size=16)
+    with pytest.warns(DGWWarning, match="--image-size 16"):
+        evaluate(model, replace(SPLIT, original_sizes=np.full((33, 2), 100)))
+    with warnings.catch_warnings(action="error"):
+        evaluate(model, replace(SPLIT, original_sizes=np.full((33, 2), 8)))
 
 
 def test_a_preprocessing_module_and_bare_buffers_move_with_the_model():
@@ -214,6 +290,21 @@ def test_names_that_a_module_carries_are_used(names):
     with pytest.raises(DGWError, match="Did you mean 'eel'"):
         evaluate(model, other := replace(other, class_names=("eels", "dog", "cat")))
     assert len(embed(model, other).points["intrinsic"]) == 33
+
+
+def test_names_in_the_wrong_order_are_told_of():
+    model = Right()
+    model.classes = ["eel", "cat", "dog"]
+    with pytest.warns(DGWWarning, match="another order"):
+        evaluate(model, replace(SPLIT, bias=None))
+
+
+@pytest.mark.parametrize("names", [None, ["a", "b", "c"]])
+def test_a_data_set_whose_labels_were_merged_loses_its_names(names):
+    data = TensorDataset(PIXELS, torch.tensor(SPLIT.labels))
+    data.classes = [f"class {at}" for at in range(10)]
+    with pytest.warns(DGWWarning, match="lists 10 classes"):
+        assert evaluate(wrap(Right(), class_names=names), DataLoader(data, 8)).accuracy == 1
 
 
 def test_the_names_of_an_inner_network_do_not_name_an_outer_head():

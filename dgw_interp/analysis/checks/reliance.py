@@ -31,7 +31,7 @@ MIN_LOST = 0.5
 
 
 def _logits(subject: Subject, branch: str, images: np.ndarray) -> np.ndarray:
-    return subject.collect(partial(subject.logits, branch=branch), images)
+    return subject.collect(partial(subject.scores, branch=branch), images)
 
 
 def use(trial: Trial, branch: str) -> Finding:
