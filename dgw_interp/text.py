@@ -6,11 +6,23 @@ from pathlib import Path
 
 from dgw_interp.errors import DGWError
 
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251"]
+_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_ACCENT = re.compile(rb"[A-Za-z][\xc0-\xff]|[\xc0-\xff][A-Za-z]")
+_VOWEL = "[аеёиоуыэюяАЕЁИОУЫЭЮ]".encode("cp1251")  # noqa: RUF001
+_SYLLABLE = re.compile(rb"%b[\xc0-\xff]|[\xc0-\xff]%b" % (_VOWEL, _VOWEL))
 
 
 def _is_utf8(raw: bytes) -> bool:
-    return b"\0" not in raw and raw.decode(errors="ignore").encode() == raw
+    return raw.decode(errors="ignore").encode() == raw
+
+
+def _candidates(raw: bytes) -> list[str]:
+    """The library judges by prose, and takes a few short labels for another script's."""
+    if b"\0" in raw or raw.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return _UNICODE
+    if any(_is_utf8(line) for line in raw.splitlines() if not line.isascii()) or raw.isascii():
+        return ["utf_8"]  # So a file in two encodings fits none.
+    return ["cp1251" if len(_SYLLABLE.findall(raw)) > len(_ACCENT.findall(raw)) else "cp1252"]
 
 
 def read_text(path: Path, limit: int = 2**20) -> str:
@@ -24,16 +36,13 @@ def read_text(path: Path, limit: int = 2**20) -> str:
         raise DGWError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     if len(raw) > limit:
         raise DGWError(f"{path} is past the limit of {limit / 2**20:g} MiB. Check the path.")
-    # Left to choose, it takes valid UTF-8 with short Chinese or Polish labels for Windows-1251.
-    found = from_bytes(raw, cp_isolation=ENCODINGS[: 1 if _is_utf8(raw) else None]).best()
-    legacy = found is not None and found.encoding.startswith("cp")
-    mixed = legacy and any(_is_utf8(line) for line in raw.splitlines() if not line.isascii())
-    if found is None or mixed or "\0" in str(found):
+    found = from_bytes(raw, threshold=2, cp_isolation=_candidates(raw)).best()
+    if found is None or "\0" in str(found):
         raise DGWError(
             f"{path} is not text in one encoding: it is damaged, holds NUL characters, mixes two "
             "encodings, or is a workbook, an archive or an image. Save it as text or CSV in UTF-8."
         )
-    if legacy:
+    if found.encoding.startswith("cp"):
         told = "%s is read as %s. If its names look wrong, save it in UTF-8."
         logging.getLogger("dgw_interp").info(told, path, found.encoding)
     return re.sub(r"\r*\n|\r", "\n", str(found).lstrip("\ufeff"))

@@ -82,7 +82,12 @@ def test_labels_stay_text_and_numbers_sort_by_value(tmp_path, table, names):
 
 @pytest.mark.parametrize(
     ("names", "encoding"),
-    [(("кошка", "собака"), "cp1251"), (("łódź", "猫"), "utf-8"), (("µm", "ÄÖÜ"), "utf-8")],
+    [
+        *((names, "cp1251") for names in [("кошка", "собака"), ("да", "нет"), ("dog", "кот")]),
+        *((names, "cp1252") for names in [("maçã", "pão"), ("ÄÖÜ", "ß"), ("20°C", "été")]),
+        *((names, "utf-8") for names in [("łódź", "猫"), ("µm", "ÄÖÜ")]),
+        (("łódź", "猫"), "utf-16"),
+    ],
 )
 def test_names_in_other_scripts(tmp_path, table, names, encoding):
     body = [[row[0], names[row[1] == "dog"]] for row in table[1:]]
