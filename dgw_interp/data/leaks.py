@@ -102,6 +102,8 @@ def _nearest(held: np.ndarray, rows: np.ndarray, known: np.ndarray) -> list[tupl
 
 
 def _is_copy(first: np.ndarray, second: np.ndarray) -> bool:
+    if np.array_equal(first, second):
+        return True
     pair = np.stack([first, second]).astype(np.float32)
     # Compression and resampling change the finest detail most, so it is averaged away.
     step = max(1, min(first.shape[1:]) // 32)

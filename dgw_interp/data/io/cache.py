@@ -110,12 +110,15 @@ def _write(path: Path, shape: tuple[int, ...], make: Make, dtype: DTypeLike) -> 
     notes: Notes = {}
     content, rows = hashlib.sha256(), 0
     with atomic(path) as scratch:
-        array = open_memmap(scratch, "w+", dtype, shape)
-        for piece in make(notes):
-            array[rows : rows + len(piece)] = piece
-            content.update(array[rows : rows + len(piece)].tobytes())
-            rows += len(piece)
-        del array
+        start = open_memmap(scratch, "w+", dtype, shape).offset
+        # Writing through the map is slower, and a full disk would kill the process with SIGBUS.
+        with scratch.open("r+b") as file:
+            file.seek(start)
+            for piece in make(notes):
+                raw = np.asarray(piece, dtype).tobytes()
+                content.update(raw)
+                file.write(raw)
+                rows += len(piece)
     about = {"rows": rows, "sha256": content.hexdigest(), "notes": notes}
     write(path.with_suffix(".json"), json.dumps(about))
 
