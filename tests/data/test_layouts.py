@@ -199,3 +199,16 @@ def test_names_that_standard_output_cannot_encode(tmp_path, clean):
         command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True
     )
     assert ran.returncode == 0 and rb"\u732b" in ran.stdout
+
+
+def test_twelve_bit_scans_among_other_files(tmp_path):
+    ramp = np.linspace(0, 1, 64).reshape(8, 8)
+    for n in range(20):
+        (folder := tmp_path / "ab"[n % 2]).mkdir(exist_ok=True)
+        values = np.roll(ramp, n) * (4095 if n % 2 else 255)
+        values[0, 0] = 65535 if n == 1 else values[0, 0]
+        Image.fromarray(values.astype(np.uint16 if n % 2 else np.uint8)).save(folder / f"{n}.png")
+    with pytest.warns(DGWWarning, match="--pixel-range 0 4095 "):
+        dataset(tmp_path)
+    read = dataset(tmp_path, pixel_range=(0, 4095)).split("all")
+    assert (read.images.max(axis=(1, 2, 3)) == 255).all()

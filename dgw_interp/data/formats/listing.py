@@ -87,7 +87,7 @@ def decode(listing: Listing, recipe: DataSpec, earlier: Mapping[str, str] | None
             f"{resized:,} of the images of {source} were resized to {size[0]} x {size[1]} pixels. "
             "--image-size chooses another size."
         )
-    if not recipe.pixel_range:
+    if not (recipe.pixel_range and any(one.depth for one in facts)):
         _warn_of_depth(facts, splits["test"].images, source)
     return Found(splits, replace(recipe, image_size=None if native else size[0]))
 
@@ -230,8 +230,11 @@ def _warn_of_depth(facts: Sequence[Facts], images: np.ndarray, source: str) -> N
         return
     low, high = min(one.low for one in deep), max(one.high for one in deep)
     if deep[0].depth == "16-bit":
-        fault = "clipped" if low < 0 or high > 65535 else "dark" if high < 2**15 else ""
-        high = 2 ** int(high).bit_length() - 1 if fault == "dark" else high
+        # A few files with a white marker must not hide that the others are dark.
+        usual = high if high < 2**15 else np.median([one.high for one in deep])
+        dark = high < 2**15 or 0 < usual < 2**13
+        fault = "clipped" if low < 0 or high > 65535 else "dark" * bool(dark)
+        high = 2 ** int(usual).bit_length() - 1 if fault == "dark" else high
     else:
         mixed = high > 1 and min(one.high for one in deep) <= 1
         dark = 1 < high < 128 or high < 0.25

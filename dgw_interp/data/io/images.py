@@ -89,8 +89,9 @@ def to_rgb(image: Image.Image, pixel_range: tuple[float, float] | None = None) -
     """An image of any mode as a viewer shows it: 8-bit RGB, over white where transparent.
 
     `pixel_range` gives the values that become black and white, in place of the mode's own.
+    A range that 8 bits cannot hold describes only the deep images of a set.
     """
-    if _depth(image) or pixel_range:
+    if _depth(image) or (pixel_range and 0 <= pixel_range[0] < pixel_range[1] <= 255):
         # Pillow's own conversion clips deep images at 255.
         values = np.asarray(image if _depth(image) else to_rgb(image), dtype=np.float32)
         values = np.nan_to_num(values)
