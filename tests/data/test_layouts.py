@@ -212,3 +212,41 @@ def test_twelve_bit_scans_among_other_files(tmp_path):
         dataset(tmp_path)
     read = dataset(tmp_path, pixel_range=(0, 4095)).split("all")
     assert (read.images.max(axis=(1, 2, 3)) == 255).all()
+
+
+def test_quoted_cells_neither_shift_nor_widen_a_table(tmp_path, clean, monkeypatch):
+    monkeypatch.setattr("dgw_interp.data.io.limits.TABLE_CELLS", 200)
+    for caption in ('"Two\nlines"', '"' + 'a ""b"", ' * 50 + '"'):
+        rows = [("path", "caption", "label"), *((p, caption, y) for p, y in ROWS)]
+        assert dataset(write_table(tmp_path, rows)).fingerprint == clean.fingerprint
+
+
+def test_a_running_number_is_not_taken_for_the_id_of_numbered_files(tmp_path):
+    for n in range(20):
+        save(tmp_path / f"{n}.png", n)
+    body = [(n, 19 - n, CLASSES[n % 2]) for n in range(20)]
+    whole = dataset(write_table(tmp_path, [("", "id", "label"), *body])).split("all")
+    assert whole.labels.tolist() == [(19 - int(name[:-4])) % 2 for name in whole.files]
+    with pytest.raises(DGWError, match=r"'patient', 'id' .* --path-column"):
+        dataset(write_table(tmp_path, [("patient", "id", "label"), *body]))
+
+
+def test_two_kinds_of_test_rows_are_not_merged(tmp_path, clean):
+    marks = ["train"] * 12 + ["id_test"] * 4 + ["ood_test"] * 4
+    body = [(*row, mark) for row, mark in zip(ROWS, marks, strict=True)]
+    with pytest.raises(DGWError, match=r"8 of the 20 .* 'id_test'"):
+        dataset(write_table(tmp_path, [("path", "label", "split"), *body]))
+
+
+def test_whole_numbers_under_a_heading_of_categories_are_not_cut(tmp_path, clean):
+    for heading, step, values in (("place", 1, 20), ("country", 1, 20), ("lipid", 0.25, 4)):
+        body = [(*row, n * step) for n, row in enumerate(ROWS)]
+        table = write_table(tmp_path, [("path", "label", heading), *body])
+        assert len(dataset(table, bias_column=heading).test.bias_names) == values
+
+
+def test_the_tables_of_two_splits_may_spell_numbers_differently(tmp_path, clean):
+    for name, rows, kind in (("train.csv", ROWS[:14], int), ("test.csv", ROWS[14:], float)):
+        body = [(path, y, kind(y == "cat")) for path, y in rows]
+        write_table(tmp_path, [("path", "label", "bias"), *body], name)
+    assert dataset(tmp_path).test.bias_names == ("0", "1")

@@ -19,8 +19,13 @@ GAPS = {
 }
 UNKNOWN = "unknown"
 _NUMBER = re.compile(r"[-+]?((0|[1-9]\d{0,17})([.,]\d*)?|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
-_CODES = re.compile(r"(?i)(id|code|site|hospital|cent(er|re)|location|camera|scanner|batch)$")
+_CODES = re.compile(
+    r"(?i)^a$|(id|idx|code|label|class|category|type|bias|place|attribute|spurious|confounder"
+    r"|site|hospital|cent(er|re)|location|country|region|domain|group|source|camera|scanner"
+    r"|device|batch|background|scene|colou?r)$"
+)
 _QUANTILES = 4
+_CUT = "If they are amounts, --bias-bins N cuts them into ranges."
 
 
 def numbers(values: Iterable[str]) -> dict[str, float]:
@@ -89,10 +94,15 @@ def coded(
 
 def _is_continuous(found: dict[str, float], rows: int, column: str, classes: int) -> bool:
     """Fractions, or more whole numbers than could be compared, unless they look like codes."""
-    if len(found) <= 10 or len(found) == classes or _CODES.search(column):
+    if len(found) <= 10 or len(found) == classes:
         return False
-    fractions = not all(number.is_integer() for number in found.values())
-    return fractions or len(found) > 30 or rows < 5 * len(found)
+    if not all(number.is_integer() for number in found.values()):
+        return True
+    many = len(found) > 30 or rows < 5 * len(found)
+    if many and _CODES.search(column):
+        note(f"The {len(found):,} numbers in {column!r} are taken for categories. {_CUT}")
+        return False
+    return many
 
 
 def warn_of_odd_names(names: Sequence[str], what: str, source: str) -> None:

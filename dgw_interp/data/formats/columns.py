@@ -32,6 +32,7 @@ _GROUP = re.compile(
     r"(patient|subject|lesion|case|study|person|participant|individual|identity|slide|specimen"
     r"|video|sequence|seq|animal|eye|group)(id|uid|number|no)|patient|subject|lesion|identity"
 )
+_INDEX = re.compile(r"|index|unnamed:\d+")
 _SAMPLE = 40
 
 
@@ -109,7 +110,8 @@ def spare(table: Table, used: Iterable[int]) -> list[int]:
 
 def _naming_files(table: Table, named: list[int], free: list[int], files: Locator) -> list[int]:
     """The columns that name files: by path before by id, and under a known heading first."""
-    others = [at for at in free if at not in named and "mask" not in key(table.names[at])]
+    keys = [key(name) for name in table.names]
+    others = [at for at in free if at not in named and "mask" not in keys[at]]
     samples = {at: table.column(at, _SAMPLE) for at in (*named, *others)}
 
     def by_id(cells: Sequence[str]) -> int:
@@ -118,8 +120,18 @@ def _naming_files(table: Table, named: list[int], free: list[int], files: Locato
     for count in (files.exact, by_id):
         if found := [at for at in named if count(samples[at])]:
             return found
-        if found := [at for at in others if 2 * count(samples[at]) > len(samples[at])]:
-            return found
+        fits = {at: n for at in others if 2 * (n := count(samples[at])) > len(samples[at])}
+        if count is by_id:
+            # Where files are numbered, any column of numbers may fit, and pair them wrongly.
+            fits = {at: n for at, n in fits.items() if not _INDEX.fullmatch(keys[at])} or fits
+            fits = {at: n for at, n in fits.items() if n == max(fits.values())}
+            if len({tuple(samples[at]) for at in fits}) > 1:
+                raise DGWError(
+                    f"The columns {some([repr(table.names[at]) for at in fits])} of {table.path} "
+                    "all fit the names of its images. Choose one with --path-column."
+                )
+        if fits:
+            return list(fits)
     return [] if table.headed else others[:1]
 
 

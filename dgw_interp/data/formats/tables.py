@@ -1,6 +1,7 @@
 """Label tables: plain ones, and those of Waterbirds, SubpopBench, CelebA and Hugging Face."""
 
 import posixpath
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,12 +11,14 @@ from dgw_interp.data.formats.locating import Locator
 from dgw_interp.data.formats.rows import Listing, Row
 from dgw_interp.data.formats.text import Table, clean, key, read_table
 from dgw_interp.data.io.progress import note, some
+from dgw_interp.data.sets import SPLIT_NAMES
 from dgw_interp.data.split import UNLABELLED
 from dgw_interp.errors import DGWError, warn
 
 _SUFFIXES = (".csv", ".tsv", ".jsonl")
 _STEMS = ("metadata", "labels", "annotations")
 _NUMBERED = {"0": "train", "1": "validation", "2": "test"}
+_USUAL = {*_NUMBERED, *SPLIT_NAMES, "training", "dev", "testing"}
 
 
 class _NoLabels(DGWError):
@@ -88,6 +91,8 @@ def read(path: Path, recipe: DataSpec) -> Listing:
                 for name in (row.path, row.mask)
             )
             rows.append(row._replace(path=file, mask=mask, split=row.split or part))
+    labels, bias = (cells.one_spelling([row[at] for row in rows]) for at in (1, 2))
+    rows = [row._replace(label=y, bias=a) for row, y, a in zip(rows, labels, bias, strict=True)]
     top = Path(recipe.image_root or path)
     return replace(first, source=str(path), folder=top, rows=rows, splits=(), class_names=())
 
@@ -229,8 +234,12 @@ def _with_splits(rows: list[Row], heading: str) -> list[Row]:
     marks = {row.split for row in rows}
     if not any(marks):
         return rows
+    meant = {m: _NUMBERED.get(m.removesuffix(".0")) or folders.split_named(m) for m in marks}
+    # `id_test` beside `ood_test`, or `not_train` beside `train`, is not that split spelt anew.
+    spellings = Counter(part for _, part in {(key(mark), part) for mark, part in meant.items()})
     names = {
-        mark: _NUMBERED.get(mark.removesuffix(".0")) or folders.split_named(mark) for mark in marks
+        mark: part if spellings[part] == 1 or mark.lower().removesuffix(".0") in _USUAL else None
+        for mark, part in meant.items()
     }
     if (part := _flagged(heading)) and {m.lower() for m in marks} <= {*columns.TRUTH, ""}:
         other = "test" if part == "train" else "train"

@@ -84,8 +84,12 @@ def _records(text: str, delimiter: str, path: Path, skip: int) -> tuple[list[int
     import pandas as pd
 
     body = text.split("\n", skip)[-1] if text.count("\n") >= skip else ""
-    width = 1 + max(line.count(delimiter) + line.count("\t") for line in body.split("\n"))
-    cells = width * body.count("\n")
+    # A quoted cell may hold delimiters and line breaks, which neither widen nor end its row.
+    before = r" \t" if delimiter == " " else re.escape(delimiter)
+    quoted = rf'(?<![^\n{before}]) *"[^"]*(?:""[^"]*)*"'
+    bare = re.sub(quoted, "", body) if '"' in body else body
+    width = 1 + max(line.count(delimiter) + line.count("\t") for line in bare.split("\n"))
+    cells = width * bare.count("\n")
     limits.check(cells, limits.TABLE_CELLS, f"{path} has up to {{}} cells", "Keep fewer columns.")
     options = {"na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
     separator, line = r"\s+" if delimiter == " " else delimiter, skip + 1
