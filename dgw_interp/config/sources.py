@@ -38,11 +38,11 @@ SOURCES = {
 }
 
 FORMATS = {
-    "a label table": _HERE + "tables",
     "LFA's release": _HERE + "release",
     "IDX files": _HERE + "mnist",
     "CIFAR's batches": _HERE + "cifar",
     "LfF's arrays": _HERE + "lff",
+    "a label table": _HERE + "tables",
     "files named by class": _HERE + "named_files",
     "class folders": _HERE + "folders",
 }

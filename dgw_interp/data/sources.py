@@ -79,8 +79,10 @@ def _read_path(path: Path, recipe: DataSpec) -> Found | listing.Listing:
     if not path.exists():
         names = f" {unknown('data set', path.name, SOURCES)}" if path.parent == Path.cwd() else ""
         raise DGWError(f"{path} does not exist.{names} Pass --data with a set, folder or table.")
-    path = _unwrapped(path)
-    reader = next((one for one in map(import_module, FORMATS.values()) if one.matches(path)), None)
+    readers = [tables]
+    if not tables.known_table(path):
+        path, readers = _unwrapped(path), list(map(import_module, FORMATS.values()))
+    reader = next((one for one in readers if one.matches(path)), None)
     if reader is None and path.is_file():
         reader = tables
     if reader is None:
@@ -98,5 +100,8 @@ def _unwrapped(path: Path) -> Path:
     def is_set(folder: Path) -> bool:
         return bool(release.ratios(folder) or folders.split_folders(folder))
 
-    inside = folders.subfolders(path) if path.is_dir() and not tables.matches(path) else []
-    return inside[0] if len(inside) == 1 and not is_set(path) and is_set(inside[0]) else path
+    inside = folders.subfolders(path) if path.is_dir() else []
+    if len(inside) != 1 or is_set(path) or not is_set(inside[0]):
+        return path
+    labelled = release.ratios(inside[0]) or folders.has_class_folders(inside[0])
+    return inside[0] if labelled or not tables.matches(path) else path

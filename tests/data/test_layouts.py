@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from image_files import joined, save, write_table
+from image_files import joined, save, write_idx, write_table
 from PIL import Image
 
 from dgw_interp import configure
@@ -103,6 +103,9 @@ def test_a_column_that_marks_the_splits(tmp_path, clean, heading, held, rest):
         ("archive/trainingSet/{}", "archive/test_set/{}"),
         ("train2017/{}", "val2017/{}"),
         ("train/{}_", "test/{}_"),
+        ("train/{}_", "test1/{}_"),
+        ("train/{}", "eval/{}"),
+        ("food/training/{}", "food/evaluation/{}"),
     ],
 )
 def test_split_folders_by_other_names(tmp_path, places):
@@ -250,3 +253,32 @@ def test_the_tables_of_two_splits_may_spell_numbers_differently(tmp_path, clean)
         body = [(path, y, kind(y == "cat")) for path, y in rows]
         write_table(tmp_path, [("path", "label", "bias"), *body], name)
     assert dataset(tmp_path).test.bias_names == ("0", "1")
+
+
+@pytest.mark.parametrize("names", ["train dev test", "training validation test", "train val testing"])
+def test_one_split_of_three_by_another_name(tmp_path, names):
+    for n, (_, label) in enumerate(ROWS):
+        save(tmp_path / names.split()[(n >= 10) + (n >= 14)] / label / f"{n}.png", n)
+    made = dataset(tmp_path)
+    assert (len(made.train), len(made.validation), len(made.test)) == (10, 4, 6)
+
+
+def test_class_folders_inside_a_folder_of_images(tmp_path):
+    for n, (_, label) in enumerate(ROWS):
+        save(tmp_path / "images" / label / f"{n}.png", n)
+    (tmp_path / "meta").mkdir()
+    assert dataset(tmp_path).fingerprint == dataset(tmp_path / "images").fingerprint
+    for n in range(20):
+        save(tmp_path / "flat" / ("images", "masks")[n % 2] / f"{n}.png", n)
+    with pytest.warns(DGWWarning, match="images of .* is read as a class, beside masks"):
+        dataset(tmp_path / "flat")
+
+
+def test_a_stray_table_does_not_hide_a_set(tmp_path):
+    for n, (_, label) in enumerate(ROWS):
+        save(tmp_path / "wrapped/data" / ("train", "test")[n >= 14] / label / f"{n}.png", n)
+    write_idx(tmp_path / "idx")
+    for folder, name in (("wrapped", "labels.csv"), ("idx", "fashion-mnist_train.csv")):
+        before = dataset(tmp_path / folder).fingerprint
+        write_table(tmp_path / folder, [("label", "pixel1"), (0, 0)], name)
+        assert dataset(tmp_path / folder).fingerprint == before

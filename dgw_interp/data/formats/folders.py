@@ -13,18 +13,21 @@ from dgw_interp.data.io.images import is_image
 from dgw_interp.data.io.progress import note, some
 from dgw_interp.data.sets import SPLIT_NAMES
 from dgw_interp.data.split import UNLABELLED
-from dgw_interp.errors import DGWError
+from dgw_interp.errors import DGWError, warn
 
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir"}
 _WORDS = {
     **SPLIT_NAMES,
     **{"training": "train", "trn": "train", "testing": "test", "tst": "test"},
-    **dict.fromkeys(("dev", "validate", "validating"), "validation"),
+    **dict.fromkeys(("dev", "eval", "validate", "validating"), "validation"),
+    **dict.fromkeys(("evaluation", "holdout"), "test"),
 }
 _CONTAINER = re.compile(
     r"(?i)(.*[_ -])?(images?|imgs?|photos|pictures|masks|jpe?g|png|data)([_ -].*)?"
 )
 """Names that say that a folder holds files, and not which class they show."""
+_IMAGES = re.compile(r"(?i)(jpeg)?(images|imgs?)")
+_FILLER = re.compile(r"images?|imgs?|data|set|[\d_ -]")
 
 
 def matches(path: Path) -> bool:
@@ -93,6 +96,8 @@ def split_folders(folder: Path) -> dict[str, Path]:
     named = [path for path in folders if path.name.lower() in SPLIT_NAMES]
     if len(named) < min(2, len(folders)):
         named = _loosely_named(folders) or named
+    else:
+        named = sorted([*named, *_further_splits(folders, named)])
     if len(named) < len(folders) and len(named) < 2:
         # A class can have subfolders too: it then shares their names with the other classes.
         inside = [{sub.name for sub in subfolders(path)} for path in folders if path not in named]
@@ -111,7 +116,7 @@ def split_folders(folder: Path) -> dict[str, Path]:
 def _loosely_named(folders: list[Path]) -> list[Path]:
     """Splits under longer names. `test_tube/` and `toy_train/` hold images, and are classes."""
     named = [path for path in folders if split_named(path.name)]
-    plain = all(path.name.lower() in _WORDS for path in named)
+    plain = all(_FILLER.sub("", path.name.lower()) in _WORDS for path in named)
     nested = [path for path in named if subfolders(path)]
     several = len({split_named(path.name) for path in named}) > 1
     if len(named) > 1 and not several:
@@ -119,6 +124,14 @@ def _loosely_named(folders: list[Path]) -> list[Path]:
     if len(named) == len(folders) and (plain or nested):
         return named
     return named if several and (plain or len(nested) > 1) else []
+
+
+def _further_splits(folders: list[Path], named: list[Path]) -> list[Path]:
+    """The split that `named` lack, under another word: `dev/` beside `train/` and `test/`."""
+    taken = {SPLIT_NAMES[path.name.lower()] for path in named}
+    others = [p for p in folders if p.name.lower() in _WORDS and split_named(p.name) not in taken]
+    classes = {sub.name for path in named for sub in subfolders(path)} if others else set()
+    return [path for path in others if classes & {sub.name for sub in subfolders(path)}]
 
 
 def _innermost(folder: Path, part: str) -> Path:
@@ -148,6 +161,15 @@ def list_folder(folder: Path) -> Listing:
             name = "/".join((*inside, *parts))
             rows.append(Row(name, label, bias, part, fault="" if label else "in no class folder"))
     labels = {row.label for row in rows}
+    if not splits and len(labels) == 1 and all(row.bias for row in rows):
+        inner = rows[0].path.partition("/")[0]
+        note(f"All the images of {folder} are in the folders of {inner}, so that is read.")
+        return list_folder(folder / inner)
+    if len(labels) > 1 and (files := [y for y in labels if _IMAGES.fullmatch(y)]):
+        warn(
+            f"The folder {min(files)} of {folder} is read as a class, beside "
+            f"{some(sorted(labels - {min(files)}))}. If it is none, name a label table with --data."
+        )
     if "train" not in splits and len(labels) == 1 and _CONTAINER.fullmatch(min(labels) or "data"):
         note(f"{folder} has no class folders, so its images have no labels.")
         rows = [Row(row.path, UNLABELLED[0], split="test") for row in rows]

@@ -33,11 +33,16 @@ def matches(path: Path) -> bool:
     return path.is_file() and path.suffix.lower() in _SUFFIXES
 
 
-def tables_in(folder: Path) -> dict[str, Path]:
-    """The table of each split, or under "" the one table, that a set's own folder holds."""
+def known_table(folder: Path) -> Path | None:
+    """The table of Waterbirds or CelebA, which wins over whatever else its folder holds."""
     names = ("metadata.csv", "list_attr_celeba.txt", "list_attr_celeba.csv")
     paths = (*(folder / name for name in names), folder / "Anno" / names[1])
-    if table := next(filter(Path.is_file, paths), None):
+    return next(filter(Path.is_file, paths), None)
+
+
+def tables_in(folder: Path) -> dict[str, Path]:
+    """The table of each split, or under "" the one table, that a set's own folder holds."""
+    if table := known_table(folder):
         return {"": table}
 
     def own(place: Path) -> Path | None:
