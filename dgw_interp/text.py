@@ -20,7 +20,7 @@ def _candidates(raw: bytes) -> list[str]:
     """The library judges by prose, and takes a few short labels for another script's."""
     if b"\0" in raw or raw.startswith((b"\xff\xfe", b"\xfe\xff")):
         return _UNICODE
-    if any(_is_utf8(line) for line in raw.splitlines() if not line.isascii()) or raw.isascii():
+    if raw.isascii() or any(_is_utf8(line) for line in raw.splitlines() if not line.isascii()):
         return ["utf_8"]  # So a file in two encodings fits none.
     return ["cp1251" if len(_SYLLABLE.findall(raw)) > len(_ACCENT.findall(raw)) else "cp1252"]
 

@@ -148,6 +148,7 @@ def _from_format_1(values: dict[str, Any]) -> dict[str, Any]:
     rule = FORMAT_1_RULES.get(old.selection, old.selection)
     faces = old.data.name.startswith("bffhq") and bool(old.bias_names)
     return values | {
+        "data": values["data"] | ({"verbatim": True} if old.data.is_path else {}),
         "rule": rule,
         "usage": usage_of(old.config, rule, labelled=bool(old.bias_names)),
         "headline": "conflicting_accuracy" if faces else "accuracy",

@@ -67,6 +67,9 @@ class DataOptions:
     """The folder that a table's paths start from, if not the table's own."""
     skip_bad: bool | None = None
     """Leave out unreadable images and incomplete rows, which are otherwise refused."""
+    verbatim: bool | None = None
+    """Take labels and folder names as written: 1, 1.0 and nan are three values, no numbers are
+    cut into ranges, and only train, val and test folders are splits."""
 
     def recipe(self, default: DataSpec | None = None) -> DataSpec:
         """The flags laid over `default`, which is a checkpoint's recipe.
@@ -124,7 +127,7 @@ def _draws_anew(old: DataSpec, new: DataSpec) -> bool:
     """Whether `new` may read the images of `old`, and divide them in another way."""
     if old.source == new.source:
         drawn = old.is_path or (old.source in SOURCES and SOURCES[old.source].drawn)
-        options = ("seed", "plant", "skip_bad", "mask_column", *COLUMNS)
+        options = ("seed", "plant", "skip_bad", "verbatim", "mask_column", *COLUMNS)
         return drawn and any(getattr(old, name) != getattr(new, name) for name in options)
     if not (old.is_path and new.is_path and Path(old.source).exists()):
         return False

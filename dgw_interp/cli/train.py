@@ -1,5 +1,6 @@
 """The `train` command."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -98,7 +99,7 @@ def command(
     from dgw_interp.training.process import keep_freed_memory
 
     where = pick_device(device)
-    dataset = data.load()
+    dataset = (_as_begun(data, out) if resume else data).load()
     name = str(settings.pop("method"))
     # One command line can then serve every method of a comparison.
     for key in ("swap_start", "broadcast"):
@@ -121,6 +122,16 @@ def command(
     if 0 < resolved.eval_limit < len(dataset.test):
         summary[0] += f" Both are of {resolved.eval_limit:,} test images."
     return Reply([describe(out, record)], [out] if _stamp(out) != before else [], summary)
+
+
+def _as_begun(data: DataOptions, out: Path) -> DataOptions:
+    """A run begun in format 1 read its files verbatim, though its command line does not say so."""
+    from dgw_interp.checkpoint.store import read_record, state_path
+
+    file = next(filter(Path.exists, (state_path(out.expanduser()), out.expanduser())), None)
+    if file and data.verbatim is None and data.recipe().is_path and read_record(file).data.verbatim:
+        return replace(data, verbatim=True)
+    return data
 
 
 def _stamp(file: Path) -> tuple[int, int] | None:

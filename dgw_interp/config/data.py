@@ -103,6 +103,8 @@ class DataSpec:
     """The folder that a table's relative paths start from. By default, the table's own."""
     skip_bad: bool = False
     """Leave out unreadable images and incomplete rows, which are otherwise refused."""
+    verbatim: bool = False
+    """Take labels and folder names as they are written, as checkpoints of format 1 did."""
     splits_of: "DataSpec | None" = None
     """How a model's training data was read. Images that it shares keep the split they had there."""
     root: Text | None = field(default=None, compare=False)
@@ -139,6 +141,7 @@ class DataSpec:
             "plant": (plain, "sets without a planted bias, such as mnist"),
             "scenes": (self.plant == "background", "--plant background"),
             "pixel_range": (self.is_path, "image files"),
+            "verbatim": (self.is_path, "folders and label tables"),
             "clutter": (self.planted == "square", "decoy-mnist, decoy-mini and --plant square"),
             "without_embedded_test": (self.base == "mnist", "cmnist, decoy-mnist and mnist"),
             "corruptions": (self.planted == "corruption", "cifar10c and --plant corruption"),
@@ -213,6 +216,14 @@ class DataSpec:
         values = ((item, getattr(self, item.name)) for item in fields(self))
         stored = {item.name: value for item, value in values if value != item.default}
         return stored | ({"splits_of": self.splits_of.to_dict()} if self.splits_of else {})
+
+    def why_changed(self, now: "DataSpec") -> str:
+        """What besides its files may give this data another fingerprint now, as a remark."""
+        if self.verbatim and not now.verbatim:
+            return " (it was read with --verbatim, or verbatim=True)"
+        if self.verbatim:
+            return " (its files have changed, or are turned grey TIFFs, which format 1 misread)"
+        return ""
 
     def flags(self) -> list[str]:
         """The words that name this data on the command line. A checkpoint supplies `splits_of`."""

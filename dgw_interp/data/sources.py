@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dgw_interp.config.data import IN_MEMORY, TABLE_OPTIONS, DataSpec, flag
 from dgw_interp.config.sources import FORMATS, SOURCES
-from dgw_interp.data.formats import folders, listing, release, tables
+from dgw_interp.data.formats import folders, listing, named_files, release, tables
 from dgw_interp.data.formats.found import Found
 from dgw_interp.data.io.progress import unsaid
 from dgw_interp.data.split import Split
@@ -81,7 +81,9 @@ def _read_path(path: Path, recipe: DataSpec) -> Found | listing.Listing:
         raise DGWError(f"{path} does not exist.{names} Pass --data with a set, folder or table.")
     readers = [tables]
     if not tables.known_table(path):
-        path, readers = _unwrapped(path), list(map(import_module, FORMATS.values()))
+        path = _unwrapped(path, recipe.verbatim)
+        guessing = (tables, named_files) if recipe.verbatim else ()
+        readers = [one for one in map(import_module, FORMATS.values()) if one not in guessing]
     reader = next((one for one in readers if one.matches(path)), None)
     if reader is None and path.is_file():
         reader = tables
@@ -94,11 +96,11 @@ def _read_path(path: Path, recipe: DataSpec) -> Found | listing.Listing:
     return reader.read(path, recipe)
 
 
-def _unwrapped(path: Path) -> Path:
+def _unwrapped(path: Path, verbatim: bool) -> Path:
     """Unpacking an archive often leaves the set inside one more folder."""
 
     def is_set(folder: Path) -> bool:
-        return bool(release.ratios(folder) or folders.split_folders(folder))
+        return bool(release.ratios(folder) or folders.split_folders(folder, verbatim))
 
     inside = folders.subfolders(path) if path.is_dir() else []
     if len(inside) != 1 or is_set(path) or not is_set(inside[0]):

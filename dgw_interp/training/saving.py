@@ -161,7 +161,8 @@ def _continued(saved: Record, wanted: Record, out: Path) -> Record:
         if key not in schedule
     ]
     if saved.fingerprint != wanted.fingerprint:
-        changes.insert(0, f"the data was {saved.data.name} with another fingerprint")
+        why = saved.data.why_changed(wanted.data)
+        changes.insert(0, f"the data was {saved.data.name} with another fingerprint{why}")
     if changes:
         raise DGWError(
             f"Cannot resume {out}: {'; '.join(changes[:4])}. "

@@ -255,7 +255,9 @@ def test_the_tables_of_two_splits_may_spell_numbers_differently(tmp_path, clean)
     assert dataset(tmp_path).test.bias_names == ("0", "1")
 
 
-@pytest.mark.parametrize("names", ["train dev test", "training validation test", "train val testing"])
+@pytest.mark.parametrize(
+    "names", ["train dev test", "training validation test", "train val testing"]
+)
 def test_one_split_of_three_by_another_name(tmp_path, names):
     for n, (_, label) in enumerate(ROWS):
         save(tmp_path / names.split()[(n >= 10) + (n >= 14)] / label / f"{n}.png", n)

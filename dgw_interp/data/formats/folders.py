@@ -37,7 +37,7 @@ def matches(path: Path) -> bool:
 
 def read(folder: Path, recipe: DataSpec) -> Listing:
     """The images of class folders."""
-    return list_folder(folder)
+    return list_folder(folder, recipe.verbatim)
 
 
 def entries(folder: Path | str) -> list[os.DirEntry[str]]:
@@ -90,13 +90,13 @@ def has_class_folders(folder: Path) -> bool:
     return sum(not (_CONTAINER.fullmatch(name) or split_named(name)) for name in names) > 1
 
 
-def split_folders(folder: Path) -> dict[str, Path]:
+def split_folders(folder: Path, verbatim: bool = False) -> dict[str, Path]:
     """The folders that are splits. Beside `car/` and `bus/`, a `train/` of images is a class."""
     folders = subfolders(folder)
     named = [path for path in folders if path.name.lower() in SPLIT_NAMES]
-    if len(named) < min(2, len(folders)):
+    if not verbatim and len(named) < min(2, len(folders)):
         named = _loosely_named(folders) or named
-    else:
+    elif not verbatim:
         named = sorted([*named, *_further_splits(folders, named)])
     if len(named) < len(folders) and len(named) < 2:
         # A class can have subfolders too: it then shares their names with the other classes.
@@ -110,7 +110,7 @@ def split_folders(folder: Path) -> dict[str, Path]:
             raise DGWError(
                 f"{folder} has two {part} splits, {found[part].name} and {path.name}. Keep one."
             )
-    return {part: _innermost(path, part) for part, path in found.items()}
+    return found if verbatim else {part: _innermost(path, part) for part, path in found.items()}
 
 
 def _loosely_named(folders: list[Path]) -> list[Path]:
@@ -147,9 +147,9 @@ def printable(name: str) -> str:
     return unicodedata.normalize("NFC", name.encode(errors="backslashreplace").decode())
 
 
-def list_folder(folder: Path) -> Listing:
+def list_folder(folder: Path, verbatim: bool = False) -> Listing:
     """The images of class folders. Classes are numbered as torchvision's `ImageFolder` does."""
-    splits = split_folders(folder)
+    splits = split_folders(folder, verbatim)
     tops = {path.relative_to(folder).parts[0] for path in splits.values()}
     if splits and (others := [path.name for path in subfolders(folder) if path.name not in tops]):
         note(f"Not splits, and passed over in {folder}: {some(others)}.")
@@ -164,7 +164,7 @@ def list_folder(folder: Path) -> Listing:
     if not splits and len(labels) == 1 and all(row.bias for row in rows):
         inner = rows[0].path.partition("/")[0]
         note(f"All the images of {folder} are in the folders of {inner}, so that is read.")
-        return list_folder(folder / inner)
+        return list_folder(folder / inner, verbatim)
     if len(labels) > 1 and (files := [y for y in labels if _IMAGES.fullmatch(y)]):
         warn(
             f"The folder {min(files)} of {folder} is read as a class, beside "

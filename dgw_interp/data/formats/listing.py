@@ -51,7 +51,7 @@ def decode(listing: Listing, recipe: DataSpec, earlier: Mapping[str, str] | None
     source = listing.source
     divided = _divide(listing, recipe, earlier or {})
     rows, files = divided.rows, divided.files
-    attributes = _attributes(listing, divided, recipe.bias_bins)
+    attributes = _attributes(listing, divided, recipe)
     _warn_of_doubles(divided, source)
 
     side = recipe.image_size
@@ -148,12 +148,17 @@ def _numbered(values: Sequence[str], names: Sequence[str] = ()) -> Labels:
     return labelling.numbered(values, names or labelling.ordered([one for one in values if one]))
 
 
-def _attributes(listing: Listing, divided: _Divided, bins: int | None) -> dict[str, Attribute]:
+def _attributes(listing: Listing, divided: _Divided, recipe: DataSpec) -> dict[str, Attribute]:
     """Each attribute of all the rows. Only the first may be absent, where it is -1."""
     rows, classes = divided.rows, divided.class_names
     cells.warn_of_odd_names(classes, "class", listing.source)
+    # A column that a checkpoint was not trained with is cut as usual.
+    uncut = (
+        recipe.verbatim and (recipe.splits_of or recipe).bias_columns[:1] == recipe.bias_columns[:1]
+    )
     found = {}
     for at, name in enumerate(listing.attributes or ("bias",)):
+        bins = (recipe.bias_bins or 0) if uncut and not at else recipe.bias_bins
         texts = [row.others[at - 1] or "?" if at else row.bias for row in rows]
         if listing.attributes and (at or not listing.bias_names):
             cells.warn_of_strays(texts, name, listing.source)

@@ -117,12 +117,12 @@ def list_table(path: Path, recipe: DataSpec) -> Listing:
     is_celeba = celeba.is_header(table.names, path)
     files = None if is_celeba else Locator(folder, path.stem)
     at = columns.choose(table, celeba.COLUMNS | asked if is_celeba else asked, files)
-    listing = _listing(table, at, folder)
+    listing = _listing(table, at, folder, recipe.verbatim)
     if files is None:
         listing = celeba.in_words(listing, table.names[at["label"]], partitioned="split" in at)
     elif not files.exact([row.path for row in listing.rows[:: 1 + len(listing.rows) // 200]]):
         listing = replace(listing, rows=_by_id(listing, files))
-    rows = _with_splits(listing.rows, table.names[at["split"]] if "split" in at else "")
+    rows = _with_splits(listing.rows, table.names[at["split"]] if "split" in at else "", recipe)
     only_train = {row.split for row in rows if not row.fault} == {"train"}
     return replace(listing, rows=rows, splits=("test",) if only_train else ())
 
@@ -140,8 +140,10 @@ def _without_repeated_header(table: Table) -> Table:
     )
 
 
-def _listing(table: Table, at: dict[str, int], folder: Path) -> Listing:
+def _listing(table: Table, at: dict[str, int], folder: Path, verbatim: bool) -> Listing:
+    spelt = list if verbatim else cells.one_spelling
     labels, class_names, used = _labels(table, at)
+    labels = labels if class_names else spelt(labels)
     free = columns.spare(table, (*at.values(), *used))
     bias = [at[role] for role in at if role.startswith("bias")]
     groups = [at["group"]] if "group" in at else columns.like_groups(table, free)
@@ -151,7 +153,7 @@ def _listing(table: Table, at: dict[str, int], folder: Path) -> Listing:
     )
     splits = table.column(at.get("split"))
     splits = ["test"] * len(splits) if class_names == UNLABELLED else splits
-    values = [cells.one_spelling(table.column(one)) for one in bias] or [table.column(None)]
+    values = [spelt(table.column(one)) for one in bias] or [table.column(None)]
     members = [
         [
             "" if cell.lower() in cells.GAPS else cell
@@ -159,7 +161,7 @@ def _listing(table: Table, at: dict[str, int], folder: Path) -> Listing:
         ]
         for one in groups
     ]
-    gaps = cells.GAPS if cells.numbers(labels) else ()
+    gaps = cells.GAPS if cells.numbers(labels) and not verbatim else ()
     cells.warn_of_strays(labels, "label", str(table.path))
     rows = []
     for n, (line, whole) in enumerate(zip(table.lines, table.rows, strict=True)):
@@ -169,7 +171,7 @@ def _listing(table: Table, at: dict[str, int], folder: Path) -> Listing:
         elif "\n" in "".join((paths[n], labels[n], splits[n], *own)):
             fault = "a line break inside a cell"
         elif labels[n].lower() in gaps:
-            fault = f"no label: it says {labels[n]}"
+            fault = f"no label: it says {labels[n]}, which only --verbatim takes for a class"
         more = (masks[n], tuple(own[1:]), tuple(column[n] for column in members))
         rows.append(Row(paths[n], labels[n], own[0], splits[n], line, fault, *more))
     return Listing(
@@ -185,7 +187,7 @@ def _listing(table: Table, at: dict[str, int], folder: Path) -> Listing:
 def _labels(table: Table, at: dict[str, int]) -> tuple[list[str], tuple[str, ...], list[int]]:
     """Each row's label, the classes if the table orders them, and the further columns used."""
     if "label" in at:
-        return cells.one_spelling(table.column(at["label"])), (), []
+        return table.column(at["label"]), (), []
     if found := columns.one_hot(table, columns.spare(table, at.values())):
         labels, run = found
         names = dict.fromkeys(table.names[one] for one in run)
@@ -234,7 +236,7 @@ def _flagged(heading: str) -> str | None:
     return folders.split_named(key(heading).removeprefix("is").removesuffix("image"))
 
 
-def _with_splits(rows: list[Row], heading: str) -> list[Row]:
+def _with_splits(rows: list[Row], heading: str, recipe: DataSpec) -> list[Row]:
     """Rows whose splits have their usual names."""
     marks = {row.split for row in rows}
     if not any(marks):
@@ -242,11 +244,13 @@ def _with_splits(rows: list[Row], heading: str) -> list[Row]:
     meant = {m: _NUMBERED.get(m.removesuffix(".0")) or folders.split_named(m) for m in marks}
     # `id_test` beside `ood_test`, or `not_train` beside `train`, is not that split spelt anew.
     spellings = Counter(part for _, part in {(key(mark), part) for mark, part in meant.items()})
+    alone = set() if recipe.verbatim else {part for part in spellings if spellings[part] == 1}
     names = {
-        mark: part if spellings[part] == 1 or mark.lower().removesuffix(".0") in _USUAL else None
+        mark: part if part in alone or mark.lower().removesuffix(".0") in _USUAL else None
         for mark, part in meant.items()
     }
-    if (part := _flagged(heading)) and {m.lower() for m in marks} <= {*columns.TRUTH, ""}:
+    part = None if recipe.verbatim else _flagged(heading)
+    if part and {m.lower() for m in marks} <= {*columns.TRUTH, ""}:
         other = "test" if part == "train" else "train"
         names = {m: m and (part if columns.TRUTH[m.lower()] else other) for m in marks}
     fault = "its split is {!r}, not train, validation or test, or 0, 1 or 2"

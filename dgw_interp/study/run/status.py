@@ -32,7 +32,8 @@ class Run:
 
     def differences(self, record: Record) -> dict[str, str]:
         """How `record` differs from this run, in words, by setting."""
-        found = {"data": "the data has changed"} if record.fingerprint != self.fingerprint else {}
+        changed = f"the data has changed{record.data.why_changed(self.recipe)}"
+        found = {"data": changed} if record.fingerprint != self.fingerprint else {}
         changes = self.config.changes_from(record.config).items()
         return found | {key: f"{key} {old} -> {new}" for key, (old, new) in changes}
 
