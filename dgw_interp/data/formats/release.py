@@ -16,6 +16,7 @@ from dgw_interp.data.io import limits
 from dgw_interp.data.io.progress import note
 from dgw_interp.data.planting.painting import PALETTE
 from dgw_interp.errors import DGWError, MissingDataError
+from dgw_interp.text import read_text
 
 FAMILIES = ("cmnist", "cifar10c", "bffhq")
 CIFAR_CLASSES = (
@@ -176,8 +177,7 @@ def _read_names(path: Path) -> dict[str, Any]:
     if not path.is_file():
         return {}
     try:
-        with path.open("rb") as file:
-            names = json.loads(file.read(2**24))
+        names = json.loads(read_text(path, 2**24))
         kinds = {"class_names": str, "bias_names": str, "aligned_bias": int}
         valid = all(
             type(names[key]) is list and all(type(item) is kind for item in names[key])
