@@ -8,7 +8,7 @@ from dgw_interp.errors import DGWError
 
 _UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _ACCENT = re.compile(rb"[A-Za-z][\xc0-\xff]|[\xc0-\xff][A-Za-z]")
-_VOWEL = "[аеёиоуыэюяАЕЁИОУЫЭЮ]".encode("cp1251")  # noqa: RUF001
+_VOWEL = "[аеёиоуыэюяАЕЁИОУЫЭЮ]".encode("cp1251")
 _SYLLABLE = re.compile(rb"%b[\xc0-\xff]|[\xc0-\xff]%b" % (_VOWEL, _VOWEL))
 
 
