@@ -284,3 +284,14 @@ def test_a_stray_table_does_not_hide_a_set(tmp_path):
         before = dataset(tmp_path / folder).fingerprint
         write_table(tmp_path / folder, [("label", "pixel1"), (0, 0)], name)
         assert dataset(tmp_path / folder).fingerprint == before
+
+
+def test_celebas_partition_file_reversed_or_empty(tmp_path, clean):
+    body = [(path, n % 2 * 2 - 1, n % 3 % 2 * 2 - 1) for n, (path, _) in enumerate(ROWS)]
+    write_table(tmp_path, [("image_id", "Blond_Hair", "Male"), *body], "list_attr_celeba.csv")
+    parts = [((n >= 10) + (n >= 14), path) for n, (path, _) in enumerate(ROWS)]
+    write_table(tmp_path, parts, "list_eval_partition.csv")
+    assert dataset(tmp_path).test.files == tuple(path for path, _ in ROWS[14:])
+    write_table(tmp_path, [], "list_eval_partition.csv")
+    with pytest.warns(DGWWarning, match="gives none of the images"):
+        dataset(tmp_path)

@@ -8,6 +8,8 @@ from pathlib import Path
 from dgw_interp.data.formats.rows import Listing, Row
 from dgw_interp.data.formats.text import clean, key
 from dgw_interp.data.io import limits
+from dgw_interp.data.io.images import is_image
+from dgw_interp.errors import warn
 from dgw_interp.text import read_text
 
 COLUMNS = {"label": "Blond_Hair", "bias": "Male"}
@@ -20,7 +22,7 @@ def is_header(names: Sequence[str], path: Path) -> bool:
     return whole or ("list_attr_celeba" in path.name.lower() and "male" in keys)
 
 
-def in_words(listing: Listing, label: str, *, partitioned: bool) -> Listing:
+def in_words(listing: Listing, label: str, *, partitioned: bool, verbatim: bool) -> Listing:
     """The listing with words for 1 and -1, the splits of the partition file, and its folder."""
     path = Path(listing.source)
     places = (path.parent, path.parent.parent / "Eval")
@@ -30,7 +32,10 @@ def in_words(listing: Listing, label: str, *, partitioned: bool) -> Listing:
     if not partitioned and (file := next(filter(Path.is_file, files), None)):
         text = read_text(file, limits.TABLE_BYTES)
         lines = (re.split(r"[\s,;\"]+", clean(line).strip('"')) for line in text.split("\n"))
-        splits = {cells[0]: cells[1] for cells in lines if len(cells) > 1}
+        pairs = [cells[:2] for cells in lines if len(cells) > 1]
+        splits = dict(pairs if verbatim else (p[::-1] if is_image(p[1]) else p for p in pairs))
+        if not any(splits.get(row.path) for row in listing.rows):
+            warn(f"{file} gives none of the images of {path.name} a split, so it is not used.")
     names = [(f"not {name}", name) for name in (label, *listing.attributes)]
     labels, bias, *others = ({"-1": no, "0": no, "1": yes} for no, yes in names)
     rows = [

@@ -119,7 +119,8 @@ def list_table(path: Path, recipe: DataSpec) -> Listing:
     at = columns.choose(table, celeba.COLUMNS | asked if is_celeba else asked, files)
     listing = _listing(table, at, folder, recipe.verbatim)
     if files is None:
-        listing = celeba.in_words(listing, table.names[at["label"]], partitioned="split" in at)
+        label, own = table.names[at["label"]], "split" in at
+        listing = celeba.in_words(listing, label, partitioned=own, verbatim=recipe.verbatim)
     elif not files.exact([row.path for row in listing.rows[:: 1 + len(listing.rows) // 200]]):
         listing = replace(listing, rows=_by_id(listing, files))
     rows = _with_splits(listing.rows, table.names[at["split"]] if "split" in at else "", recipe)
