@@ -24,7 +24,9 @@ VARIANTS = {name: (name, {}) for name in ("vanilla", "lff", "rebias", "end", "he
     "dgw-spatial": ("dgw", {"tokens": "spatial", "warm_up": 10}),
     **{name: (name, {}) for name in ("resample", "groupdro")},
     "dfr": ("dfr", {"c": 1, "refits": 2}),
-    **{name: (name, {"first_steps": 4}) for name in ("jtt", "afr", "xrm")},
+    "jtt": ("jtt", {"first_steps": 4, "upweight": 20}),
+    **{name: (name, {"first_steps": 4}) for name in ("afr", "xrm")},
+    "adjust": ("adjust", {"first_steps": 4, "lr": 1e-4}),
 }
 
 
@@ -32,7 +34,7 @@ def trace(variant):
     """Each loss term at every step."""
     method, settings = VARIANTS[variant]
     data = dgw.make_dataset(stripes(48), stripes(6, seed=1), stripes(6, seed=2))
-    config = dgw.configure(method, data, **SETTINGS, **settings)
+    config = dgw.configure(method, data, **SETTINGS | settings)
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore", dgw.DGWWarning)
         history = dgw.train(config, data, Path(folder) / "run", device="cpu").history

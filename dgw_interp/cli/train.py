@@ -40,7 +40,7 @@ def command(
         The checkpoint to write, such as model.safetensors.
     method
         vanilla, lff, lfa, dgw, rebias, end, hex, vcct, resample, groupdro, jtt, dfr, afr, xrm,
-        or a registered name.
+        adjust, or a registered name.
     recipe
         The presets to start from: paper (the default) or fast.
     steps

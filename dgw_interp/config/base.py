@@ -82,7 +82,7 @@ class Config:
     std: tuple[float, float, float] = bounded((1.0, 1.0, 1.0), 1e-4, 1000)
     steps: int = bounded(50_000, 1, MAX_STEPS)
     batch_size: int = bounded(256, 2, 65_536)
-    optimiser: Literal["adam", "adamw", "sgd"] = "adam"
+    optimiser: Literal["adam", "adamw", "sgd", "muon"] = "adam"
     momentum: float = bounded(0.9, 0, 0.9999)
     """SGD's momentum, or the decay of Adam's first moment."""
     lr: float = bounded(0.01, 1e-12, 1000)

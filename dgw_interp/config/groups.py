@@ -66,7 +66,7 @@ class JTTConfig(TwoStageConfig):
 
     title: ClassVar[str] = "JTT"
     method: str = "jtt"
-    upweight: float = bounded(20.0, 1, 1e6)
+    upweight: float = bounded(100.0, 1, 1e6)
     """How many times as often an image is drawn if the first network got it wrong."""
 
     @classmethod

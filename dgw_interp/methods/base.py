@@ -16,6 +16,7 @@ from dgw_interp.methods.samplers import Sampler, Shuffled
 from dgw_interp.methods.stages import Batch, Descend, Images, Stage
 from dgw_interp.nn.backbones import Backbone
 from dgw_interp.nn.encoders import build_encoder, feature_encoder, output_shape
+from dgw_interp.nn.muon import Muon
 
 __all__ = ["Batch", "Descend", "Images", "Method", "Preprocess", "Task"]
 
@@ -155,7 +156,7 @@ class Method(nn.Module):
         options: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay}
         if name == "sgd":
             return torch.optim.SGD(groups, momentum=momentum, **options)
-        kind = torch.optim.AdamW if name == "adamw" else torch.optim.Adam
+        kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "muon": Muon}[name]
         fused = devices <= {"cpu", "cuda"} or None
         return kind(groups, betas=(momentum, 0.999), fused=fused, **options)
 

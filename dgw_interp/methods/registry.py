@@ -7,6 +7,7 @@ from typing import Any
 from dgw_interp.config.base import Config
 from dgw_interp.data.split import Split
 from dgw_interp.errors import DGWError, unknown
+from dgw_interp.methods.adjust import Adjust
 from dgw_interp.methods.afr import AFR
 from dgw_interp.methods.base import Method, Task
 from dgw_interp.methods.dfr import DFR
@@ -59,6 +60,7 @@ _REPLACEABLE: dict[str, type[Method]] = {
     "dfr": DFR,
     "afr": AFR,
     "xrm": XRM,
+    "adjust": Adjust,
 }
 """Built in after plug-ins could already have these names, so a plug-in's method wins."""
 _registered: dict[str, type[Method] | Variants] = {}

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dgw_interp.errors import DGWError, unknown
+from dgw_interp.nn.appearance import CoarseView
 from dgw_interp.nn.rebias_encoders import bagnet18, convnet
 from dgw_interp.plugins import load_plugins
 
@@ -84,6 +85,22 @@ def _cells_local(_: tuple[int, int]) -> nn.Module:
     return _sequence(stem=_convolution(3, 32, 4, 4), pool=_pool())
 
 
+def _coarse(_: tuple[int, int]) -> nn.Module:
+    def halving(inputs: int, outputs: int) -> nn.Module:
+        # Pooling first leaves a quarter of the values to normalise.
+        conv, norm, relu = _convolution(inputs, outputs, 3).children()
+        return _sequence(conv=conv, pool=nn.MaxPool2d(2, ceil_mode=True), norm=norm, relu=relu)
+
+    return _sequence(
+        view=CoarseView(),
+        stem=halving(3, 32),
+        block1=halving(32, 64),
+        block2=_convolution(64, 96, 3),
+        block3=_convolution(96, 96, 3),
+        pool=_pool(),
+    )
+
+
 def _resnet20(_: tuple[int, int]) -> nn.Module:
     """The CIFAR network of He et al. (2016), with its parameter-free shortcuts."""
     from torchvision.models.resnet import BasicBlock
@@ -120,11 +137,14 @@ _ENCODERS: dict[str, EncoderFactory] = {
     "conv-local": _conv_local,
     "cells": _cells,
     "cells-local": _cells_local,
+    "coarse": _coarse,
     "resnet20": _resnet20,
     "convnet7": lambda _: convnet(7),
     "convnet1": lambda _: convnet(1),
     "bagnet18": lambda _: bagnet18(),
 }
+_REPLACEABLE = ("coarse",)
+"""Built in after plug-ins could already have these names, so a plug-in's encoder wins."""
 
 
 def register_encoder(name: str, factory: EncoderFactory) -> None:
@@ -133,14 +153,14 @@ def register_encoder(name: str, factory: EncoderFactory) -> None:
     The module that it returns maps a batch of images to one feature vector each.
     """
     known = _ENCODERS.get(name)
-    if known is not None and known.__module__.startswith("dgw_interp."):
+    if known and known.__module__.startswith("dgw_interp.") and name not in _REPLACEABLE:
         raise DGWError(f"The encoder name {name!r} is built in. Register yours under another.")
     _ENCODERS[name] = factory
 
 
 def build_encoder(name: str, size: tuple[int, int], *, pretrained: bool = False) -> nn.Module:
     """One of ours, a registered one, a torchvision model, or a timm model."""
-    if name not in _ENCODERS:
+    if name not in _ENCODERS or name in _REPLACEABLE:
         load_plugins()
     if name in _ENCODERS:
         if pretrained:

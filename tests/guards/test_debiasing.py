@@ -26,6 +26,7 @@ METHODS = {
     "dfr": {"c": 100, "refits": 2},
     "afr": {"head_lr": 1},
     "xrm": {},
+    "adjust": {"offset": 1},
 }
 
 
