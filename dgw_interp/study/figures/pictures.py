@@ -115,6 +115,8 @@ class _Request:
         dataset = self.finished.dataset(self.points[0])
         subjects = [self.finished.subject(point, self.options.get("path")) for point in self.points]
         options |= {"dataset": dataset, "part": self.part}
+        if self.figure.kind in ("attribute", "swap"):  # They compute only for some images.
+            options["examples"] = self.figure.look.examples
         return analysis(self.figure.kind).figure(subjects, dataset.split(self.part), **options)
 
     def restored(self, files: Sequence[Path]) -> Result:
