@@ -8,6 +8,7 @@ from dgw_interp.analysis.checks import Checks, Finding
 from dgw_interp.analysis.cka import CKA, CKAPanels, Side
 from dgw_interp.analysis.embedding import Embedding, EmbeddingPanels
 from dgw_interp.analysis.evaluation import _scored
+from dgw_interp.analysis.examples import one_of_each
 from dgw_interp.analysis.masks import Masks
 from dgw_interp.analysis.ranking import Ranking
 from dgw_interp.analysis.result import Origin, Result
@@ -110,10 +111,11 @@ def results(classes=10, side=8, names=long_names):
         matrix = rng.random((len(RESNET_50), len(layers)))
         return CKA(matrix=matrix, first=first, second=second, kernel="linear", batch_size=8, seed=0)
 
-    ten = np.arange(min(classes, 10))
+    ten = one_of_each(split, 10, 0)
     return {
         "eval": _scored(origin, split, rng.integers(classes, size=count)),
         "masks": masks("slot"),
+        "masks by class": masks("class"),
         "masks by bias": masks("bias"),
         "embedding": embedding(origin),
         "embeddings": EmbeddingPanels([*map(embedding, origins)]),
@@ -138,9 +140,10 @@ def results(classes=10, side=8, names=long_names):
             decoder={"kind": "mlp", "steps": 1, "data": "set train"},
             seed=0,
             rows=ten,
+            classes=classes,
             columns=ten,
-            row_names=split.class_names[:10],
-            column_names=split.bias_names[:10],
+            row_names=tuple(split.class_names[label] for label in labels[ten]),
+            column_names=tuple(split.bias_names[value] for value in bias[ten]),
             aspects=(split.aspects[ten], split.aspects[ten]),
             row_images=split.images[ten],
             column_images=split.images[ten],

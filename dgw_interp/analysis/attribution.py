@@ -12,9 +12,15 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from dgw_interp.analysis.checks import CHECKS, MIN_IMAGES, Checks, check_maps, chosen_checks
 from dgw_interp.analysis.checks.finding import Maps, background
-from dgw_interp.analysis.examples import named, one_of_each
+from dgw_interp.analysis.examples import by_priority, coverage, named, one_of_each
 from dgw_interp.analysis.inputs import checked_seed, split_for
-from dgw_interp.analysis.masks import LATENT_NOTE, attention_maps, finding_rows, liveliest
+from dgw_interp.analysis.masks import (
+    LATENT_NOTE,
+    SYMBOLS_NOTE,
+    attention_maps,
+    finding_rows,
+    liveliest,
+)
 from dgw_interp.analysis.result import Origin, Result, with_origin
 from dgw_interp.config.look import Look
 from dgw_interp.data.split import Split
@@ -164,13 +170,14 @@ class Attribution(Result):
             for name in names
             if branch in self.methods[name].maps and self.methods[name].checks
         ]
-        opening = f"Checked on {self.origin.images:,} images." if found else "Not checked."
-        return " ".join([opening, *found])
+        opening = f"Checked on {self.origin.images:,} images."
+        return " ".join([opening, *found]) if found else "The maps were not checked."
 
     def plot(self, ax: "Target" = None, *, slots: bool = False, **options: Any) -> Any:
         """A panel for each head; with `slots`, each slot's mask above the pixels that drive it."""
         from dgw_interp.plots.attribution import Panel, Strip, draw
         from dgw_interp.plots.masks import map_label
+        from dgw_interp.plots.sheet import kept
 
         if options:
             return self.styled(**options).plot(ax, slots=slots)
@@ -197,16 +204,21 @@ class Attribution(Result):
             panels.append(Panel(f"{branch.capitalize()} head", headings, strips))
         title = f"{'What drives the slots' if slots else 'Attributions'} of {origin.label}"
         key = _DRIVERS if slots else _SIGNS
-        how = "chosen" if len(self._chosen()) else "random"
-        said = [f"{title}, on {how} images of {origin.data}.", key, _HEADINGS]
-        said += [LATENT_NOTE] * (self.tokens == "latent") + ([] if slots else self._facts())
+        chosen, labels = bool(len(self._chosen())), self.split.labels[index]
+        images, aspects = self.split.images[index], self.split.aspects[index]
+        at = kept(ax, self.look, images, aspects, by_priority(labels, chosen=chosen))
+        said = [f"{title}, on {'chosen' if chosen else 'random'} images of {origin.data}."]
+        said += [key, _HEADINGS, *coverage(labels[at], len(names))]
+        said += [SYMBOLS_NOTE] * bool(self.attention) + [LATENT_NOTE] * (self.tokens == "latent")
+        said += [] if slots else self._facts()
         checked = self._checked(["slots"] if slots else heads)
         return draw(
             ax,
             self.look,
             panels,
-            images=self.split.images[index],
-            aspects=self.split.aspects[index],
+            images=images,
+            aspects=aspects,
+            at=at,
             spatial=spatial,
             title=title,
             caption=" ".join([*said, checked]),

@@ -160,6 +160,7 @@ def _caption(named: Sequence[tuple[Calibration, str]], subsets: Sequence[str]) -
     said = [
         f"Top-label calibration{whose} on {data}.",
         "Points are equal-width bins with 95% Wilson intervals, larger for more images.",
+        "Under them are the bins' sizes, on a log scale.",
     ]
     parts = [p[name] for r in results for p in (r.raw, r.scaled) if p for name in subsets]
     if any(((part.counts > 0) & (part.counts < FEW)).any() for part in parts):

@@ -163,11 +163,13 @@ class CKAPanels(SideBySide[CKA]):
         heatmaps = [result.heatmap(title) for result, title in styled.titled()]
         kinds = dict.fromkeys(
             f"{'RBF' if result.kernel == 'rbf' else 'Linear'} CKA between layers on "
-            f"{result.first.origin.renamed(styled.look).sample}, with the unbiased HSIC in blocks "
+            f"{result.first.origin.renamed(styled.look).sample}, with the unbiased HSIC in batches "
             f"of up to {result.batch_size}."
             for result in self.results
         )
         caption = " ".join(kinds) + " Layers are in running order, from the bottom left."
+        if sum(each.matrix.size for each in heatmaps) < sum(r.matrix.size for r in self.results):
+            caption += " Only chosen layers are shown."
         if any(np.isnan(each.matrix).any() for each in heatmaps):
             caption += " Hatched layers are constant or not finite, so their CKA is undefined."
         if any((each.matrix < 0).any() for each in heatmaps):

@@ -111,6 +111,7 @@ class Embedding(Result):
             labels=labels,
             names=names,
             kind=kind.capitalize() if kind.islower() else kind or by.capitalize(),
+            after=len(self.names["class"]) if by == "bias" else 0,
         )
 
     def plot(

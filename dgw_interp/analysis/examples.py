@@ -67,6 +67,18 @@ def grouped(split: Split, by: str, count: int, seed: int, look: Look = DEFAULT) 
     return np.concatenate(groups)
 
 
+def by_priority(labels: np.ndarray, *, chosen: bool) -> np.ndarray:
+    """The order in which a narrow figure keeps its examples: as chosen, or each label in turn."""
+    places = np.arange(len(labels))
+    return places if chosen else _in_turns(places, labels)
+
+
+def coverage(shown: Sequence[object] | np.ndarray, count: int, kind: str = "classes") -> list[str]:
+    """A caption's sentence, if the labels `shown` are fewer than the `count` that there are."""
+    some = len(set(shown))
+    return [f"The examples cover {some} of {count} {kind}."] * (some < count)
+
+
 def labels_of(split: Split, by: str) -> tuple[np.ndarray, tuple[str, ...]]:
     """The `bias` labels and their names, or else the classes."""
     if by == "bias" and split.bias is not None:

@@ -13,7 +13,7 @@ from dgw_interp.analysis.checks.finding import Finding, Maps
 from dgw_interp.analysis.inputs import checked_seed, split_for
 from dgw_interp.analysis.result import Origin, Result, with_origin
 from dgw_interp.data.split import Images, Split
-from dgw_interp.errors import DGWError, unknown
+from dgw_interp.errors import DGWError, unknown, warn
 from dgw_interp.files import plain
 from dgw_interp.subject.base import Subject
 from dgw_interp.subject.wrapped import Model, as_subject
@@ -32,6 +32,12 @@ LATENT_NOTE = (
 _SPATIAL_NOTE = (
     "Each cell is a place in the image. Veiled cells are those the branch does not read."
 )
+SYMBOLS_NOTE = "A^i is the intrinsic mask and A^b the bias mask."
+_BY = {
+    "slot": "each under its class",
+    "class": "with a row for each class",
+    "bias": "with a row for each bias value",
+}
 _SHOWN_SLOTS = 5
 
 
@@ -91,6 +97,7 @@ class Masks(Result):
                 for branch, slots in maps.items()
             }
             shown[by] = {"index": index, "maps": rounded}
+            shown[by] |= {"chosen": True} if self._is_chosen(by) else {}
         return self.to_dict() | plain({"shown": shown})
 
     @property
@@ -116,20 +123,22 @@ class Masks(Result):
             for branch, values in self.maps.items()
         }
 
-    def _opening(self, by: str) -> str:
+    def _is_chosen(self, by: str) -> bool:
+        return bool(self.look.examples if self.stored is None else self.stored[by].get("chosen"))
+
+    def _opening(self, by: str, drawn: np.ndarray | slice = slice(None)) -> str:
+        """What a figure shows, if it has room for the examples `drawn`."""
         origin, slots = self.origin.renamed(self.look), self.maps["intrinsic"].shape[1]
         index, maps = self._shown(by)
-        how = "chosen" if self.look.examples and self.stored is None else "random"
-        said = [f"Attention masks of {origin.label} on {how} images of {origin.data}"]
-        said[0] += {"slot": ".", "class": ", a row a class.", "bias": ", a row a bias value."}[by]
-        said += ["A^i is the intrinsic mask and A^b the bias mask.", self.note]
-        if (drawn := len(maps["intrinsic"])) < slots:
+        how = "chosen" if self._is_chosen(by) else "random"
+        said = [f"Attention masks of {origin.label} on {how} images of {origin.data}, {_BY[by]}."]
+        said += [SYMBOLS_NOTE, self.note]
+        if (count := len(maps["intrinsic"])) < slots:
             chosen = "" if self.slots else ", chosen for varying most between images"
-            said.append(f"Shown: {drawn} of {slots} slots{chosen}.")
+            said.append(f"Shown: {count} of {slots} slots{chosen}.")
         labels, _ = examples.labels_of(self.split, by)
-        if (some := len(np.unique(labels[index]))) < (every := len(np.unique(labels))):
-            kind = "bias values" if by == "bias" else "classes"
-            said.append(f"The examples cover {some} of {every} {kind}.")
+        kind = "bias values" if by == "bias" else "classes"
+        said += examples.coverage(labels[index[drawn]], len(np.unique(labels)), kind)
         return " ".join(said + [f"Checked on {origin.images:,} images."] * bool(self.checks))
 
     def caption(self, by: str = "slot") -> str:
@@ -143,7 +152,8 @@ class Masks(Result):
         said = f"{MAP_NAMES[branch]}: {verdict[0].lower()}{verdict[1:].replace(':', ', as', 1)}"
         found = self.checks["alignment"][branch] if "alignment" in self.checks else None
         if found and found.value is not None and found.control is not None:
-            said += f" Alignment r = {found.value:z.2f}, against a control of {found.control:z.2f}."
+            numbers = f"r = {found.value:z.2f}, against a control of {found.control:z.2f}"
+            said += f" Alignment {numbers}.".replace("-", "\u2212")
         return said
 
     @property
@@ -160,29 +170,34 @@ class Masks(Result):
 
     def plot(self, ax: "Target" = None, *, by: str | None = None, **options: Any) -> Any:
         """Overlays by `slot`, or grouped by `class` or by `bias` label."""
-        from dgw_interp.plots import keys
+        from dgw_interp.plots import keys, sheet
         from dgw_interp.plots import masks as plots
 
         if options:
             return self.styled(**options).plot(ax, by=by)
         (by,) = _layouts(by or self.layouts[0], self.split)
         index, maps = self._shown(by)
+        if self.stored is not None and self.look.examples and not self._is_chosen(by):
+            warn("Only the masks of earlier examples are stored, so those are shown.")
+        images, aspects = self.split.images[index], self.split.aspects[index]
+        labels, names = examples.labels_of(self.split, by)
+        called, labels = keys.shown_names(names, self.look), labels[index]
+        drawn = examples.by_priority(labels, chosen=self._is_chosen(by))
+        drawn = sheet.kept(ax, self.look, images, aspects, drawn) if by == "slot" else drawn
         verdicts = " ".join(map(self._verdict, self.maps))
         grouping = {"slot": "", "class": ", by class", "bias": ", by bias label"}[by]
         shown = plots.Shown(
-            images=self.split.images[index],
-            aspects=self.split.aspects[index],
+            images=images,
+            aspects=aspects,
             maps=maps,
             spatial=self.tokens != "latent",
             title=f"Attention masks of {self.origin.renamed(self.look).label}{grouping}",
             flag=self.flag,
-            caption=f"{self._opening(by)} {verdicts}",
+            caption=f"{self._opening(by, drawn)} {verdicts}",
             note=f"{self.note} {verdicts}",
         )
-        labels, names = examples.labels_of(self.split, by)
-        called, labels = keys.shown_names(names, self.look), labels[index]
         if by == "slot":
-            return plots.by_slot(ax, self.look, shown, [called[label] for label in labels])
+            return plots.by_slot(ax, self.look, shown, [called[label] for label in labels], drawn)
         rows = [(called[value], np.flatnonzero(labels == value)) for value in dict.fromkeys(labels)]
         return plots.by_group(ax, self.look, shown, rows)
 

@@ -193,7 +193,13 @@ def _latex(name: str, made: "Rendered") -> str:
     kind = "figure*" if made.inches > 1.1 * WIDTHS["column"] else "figure"
     caption = escaped(made.caption)
     # As text, some of these fall back on bitmap fonts, which many publishers refuse.
-    for sign, maths in {"A^i": "A^i", "A^b": "A^b", "→": r"\to", "±": r"\pm"}.items():
+    for sign, maths in {
+        "A^i": "A^i",
+        "A^b": "A^b",
+        "→": r"\to",
+        "±": r"\pm",
+        "\u2212": "-",
+    }.items():
         caption = caption.replace(escaped(sign), f"${maths}$")
     label = name.encode("ascii", "ignore").decode()
     return (

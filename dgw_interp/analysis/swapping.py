@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from dgw_interp.analysis.examples import named, one_of_each
+from dgw_interp.analysis.examples import by_priority, coverage, named, one_of_each
 from dgw_interp.analysis.inputs import checked_seed, split_for
 from dgw_interp.analysis.result import Origin, Result, with_origin
 from dgw_interp.analysis.swap_decoder import BATCH_SIZE, Decoder, Features, train_decoder
 from dgw_interp.config.look import Look
 from dgw_interp.data import Dataset, Split
 from dgw_interp.data.formats.arrays import UNLABELLED
-from dgw_interp.errors import DGWError, unknown
+from dgw_interp.errors import DGWError, unknown, warn
 from dgw_interp.files import plain
 from dgw_interp.metrics.colour import chroma, nearest_colour
 from dgw_interp.subject.base import Subject
@@ -72,6 +72,10 @@ class Swap(Result):
     """Decoded uint8 images, by row and column."""
     aspects: tuple[np.ndarray, np.ndarray] | None = None
     """The width over the height of the row images, and of the column images."""
+    examples: Sequence[int | str] = ()
+    """The rows that were asked for. Without any, the rows are random."""
+    classes: int = 0
+    """How many the data has."""
 
     @property
     def stem(self) -> str:
@@ -116,25 +120,47 @@ class Swap(Result):
     def plot(self, ax: "Target" = None, **options: Any) -> Any:
         """The grid, with the real images along its left and top edges."""
         from dgw_interp.plots import keys, swap_grid
+        from dgw_interp.plots.text import ARROW
 
         look = self.styled(**options).look
+        if look.examples and look.examples != self.examples:
+            warn(
+                "Those examples were not decoded, so others are shown. Give them to `swap` itself."
+            )
+        height, width = self.grid.shape[3:]
+        aspects = self.aspects or [np.full(n, width / height) for n in self.grid.shape[:2]]
+        most = swap_grid.fitting(ax, look, self.row_images, aspects[0])
+
+        def kept(names: Sequence[str], chosen: bool) -> np.ndarray:
+            order = np.array(look.sorted(names))
+            return order[np.sort(by_priority(np.array(names)[order], chosen=chosen)[:most])]
+
         classes = [name.split(_READ_AS) for name in self.row_names]
-        down, across = look.sorted([each[0] for each in classes]), look.sorted(self.column_names)
-        columns, label = keys.shown_names(self.column_names, look), self.origin.renamed(look).label
+        down = kept([each[0] for each in classes], bool(self.examples))
+        across, label = kept(self.column_names, False), self.origin.renamed(look).label
+        values = list(dict.fromkeys(self.column_names))
+        called = dict(zip(values, keys.shown_names(values, look), strict=True))
         key = "Each cell decodes its row's intrinsic features with its column's bias features."
-        if any(len(each) > 1 for each in classes):
+        if any(len(classes[at]) > 1 for at in down):
             key += " An arrow points to a wrong prediction."
+        how = "chosen rows and random columns" if self.examples else "random images"
+        said = [f"Feature swapping in {label}, on {how}.", key]
+        said += [
+            *coverage([classes[at][0] for at in down], self.classes),
+            self.styled(look).summary,
+        ]
         return swap_grid.draw(
             ax,
             look,
             decoded=self.grid[np.ix_(down, across)],
             row_images=self.row_images[down],
             column_images=self.column_images[across],
-            row_names=[" → ".join(map(look.name, classes[at])) for at in down],
-            column_names=[columns[at] for at in across],
-            aspects=self.aspects and (self.aspects[0][down], self.aspects[1][across]),
+            row_names=[ARROW.join(map(look.name, classes[at])) for at in down],
+            column_names=[called[self.column_names[at]] for at in across],
+            aspects=(aspects[0][down], aspects[1][across]),
+            whole=self.grid.shape[:2],
             title=label,
-            caption=f"Feature swapping in {label}. {key} {self.styled(look).summary}",
+            caption=" ".join(said),
             note=key,
         )
 
@@ -177,7 +203,8 @@ def swap(
     """
     subject, seed = as_subject(model), checked_seed(seed)
     split = split_for(subject, data)
-    chosen = named(split, Look(examples=examples).examples)
+    examples = Look(examples=examples).examples
+    chosen = named(split, examples)
     kind = _decoder_kind(decoder, max(split.images.shape[2:]))
     if not isinstance(steps, int | np.integer) or not 1 <= steps <= MAX_STEPS:
         raise DGWError(f"steps must be a whole number within the limits of 1 and {MAX_STEPS:,}.")
@@ -224,6 +251,8 @@ def swap(
         row_names=_row_names(subject, split.take(rows)),
         column_names=tuple(names[label] for label in by_bias.labels[columns]),
         aspects=(split.aspects[rows], split.aspects[columns]),
+        examples=examples,
+        classes=len(np.unique(split.labels)),
         row_images=split.images[rows],
         column_images=split.images[columns],
         grid=trained(cells).reshape(len(rows), len(columns), *split.images.shape[1:]),

@@ -10,8 +10,9 @@ from dgw_interp.config.look import Look
 from dgw_interp.metrics.maps import FLAT
 from dgw_interp.plots import layout, overlays
 from dgw_interp.plots.overlays import Row, attention_row, picture
-from dgw_interp.plots.sheet import LARGEST_TILE, tiles_across
+from dgw_interp.plots.sheet import LARGEST_TILE
 from dgw_interp.plots.style import Target
+from dgw_interp.plots.text import ARROW
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,9 @@ def _scale(strip: Strip, branches: Sequence[Panel]) -> float:
     return row_scale(np.stack(alike) if alike else strip.maps)
 
 
-def _signed_row(strip: Strip, images: np.ndarray, scale: float) -> Row:
-    shares = strip.maps[: len(images)] / (scale or 1)
+def _signed_row(label: str, images: np.ndarray, shares: np.ndarray) -> Row:
     tiles = [overlays.signed(image, values) for image, values in zip(images, shares, strict=True)]
-    return Row(strip.label, tiles, [bool(np.ptp(values) < FLAT) for values in shares])
+    return Row(label, tiles, [bool(np.ptp(values) < FLAT) for values in shares])
 
 
 def _scales(branches: Sequence[Panel]) -> str:
@@ -71,25 +71,25 @@ def draw(
     *,
     images: np.ndarray,
     aspects: np.ndarray,
+    at: np.ndarray,
     spatial: bool,
     title: str,
     caption: str,
     note: str,
 ) -> Any:
-    """A sheet for each branch, with a row for each map. The first begins with the images."""
-    overlay = overlays.veil if spatial else overlays.heat
-    count = tiles_across(target, look, images, aspects, chosen=bool(look.examples))
-    widest, some = LARGEST_TILE * aspects[:count].sum(), images[:count]
-    with layout.panels(target, look, len(branches), widest=widest) as grid:
+    """A sheet for each branch, with a row for each map. The first begins with the images `at`."""
+    overlay = overlays.for_attention(images, spatial=spatial)
+    some, aspects = images[at], aspects[at]
+    with layout.panels(target, look, len(branches), widest=LARGEST_TILE * aspects.sum()) as grid:
         for ax, panel in zip(grid.axes[:, 0], branches, strict=True):
             rows = [Row("Image", [picture(image) for image in some])] * (panel is branches[0])
             rows += [
-                attention_row(strip.label, some, strip.maps[:count], overlay)
+                attention_row(strip.label, some, strip.maps[at], overlay)
                 if strip.attention
-                else _signed_row(strip, some, _scale(strip, branches))
+                else _signed_row(strip.label, some, strip.maps[at] / (_scale(strip, branches) or 1))
                 for strip in panel.strips
             ]
-            headings = [a if a == b else f"{a} → {b}" for a, b in panel.headings]
+            headings = [ARROW.join(dict.fromkeys(panel.headings[each])) for each in at]
             overlays.draw_rows(grid, ax, rows, [aspects] * len(rows), headings)
             if len(branches) > 1:
                 grid.label(ax.yaxis, panel.title)
@@ -98,8 +98,8 @@ def draw(
             overlays.key(grid, overlay, "Fraction read" if spatial else "Attention")
             if not spatial:
                 grid.flag("The masks are not tied to pixels")
-        if count < len(images):
-            grid.left_out(f"The width holds {count} of the {len(images)} examples.")
+        if len(at) < len(images):
+            grid.left_out(f"For space, it shows {len(at)} of the {len(images)} examples.")
         grid.title(title)
         grid.caption(f"{caption} {_scales(branches)}", note)
     return grid.drawn

@@ -73,15 +73,19 @@ def colour_map(default: str, look: Look) -> str:
     return name if name and name in mpl.colormaps and mpl.colormaps[name].N >= 256 else default
 
 
-def keys(names: Sequence[str], look: Look = DEFAULT) -> list[tuple[str, str]]:
-    """A colour and a marker for each label.
+def keys(names: Sequence[str], look: Look = DEFAULT, after: int = 0) -> list[tuple[str, str]]:
+    """A colour and a marker for each label, unlike those of `after` labels of another kind.
 
     Labels that name colours are drawn in them, whatever the palette. Those need not stay distinct
     under colour-vision deficiencies, so their markers differ too.
     """
     if hues := own_colours(names):
         return [(hue, style.marker(i * len(style.PALETTE))) for i, hue in enumerate(hues)]
+    count, lap = len(names), len(style.PALETTE)
     if not look.palette:
-        return [(style.colour(i), style.marker(i)) for i in range(len(names))]
-    hues, places = colours(len(names), look), np.argsort(look.sorted(names))
-    return [(hues[i], style.marker(hues[:i].count(hues[i]) * len(style.PALETTE))) for i in places]
+        later = -(-after // lap) * lap
+        first = after if after + count <= lap else later
+        return [(style.colour(first + i), style.marker(later + i)) for i in range(count)]
+    hues, places = colours(after + count, look), after + np.argsort(look.sorted(names))
+    laps = [max(hues[:i].count(hue), after > 0) for i, hue in enumerate(hues)]
+    return [(hues[i], style.marker(laps[i] * lap)) for i in places]

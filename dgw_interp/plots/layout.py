@@ -13,7 +13,7 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.transforms import Bbox
 
 from dgw_interp.config.look import WIDTHS, Look
-from dgw_interp.errors import DGWError
+from dgw_interp.errors import DGWError, warn
 from dgw_interp.plots import arrange, legends, style, text, ticks
 from dgw_interp.plots.style import Target, add_caption
 from dgw_interp.plots.text import LARGE, NORMAL, SMALL, SPACING
@@ -22,6 +22,7 @@ __all__ = ["Panels", "across", "add_caption", "height", "is_whole", "panels", "r
 
 SHORTENED = "Long names are shortened."
 THINNED = "Where labels would overlap, only some are written."
+CODED = "Letters that the font lacks are written as U+ and their code."
 _PASSES = 5
 
 
@@ -69,6 +70,8 @@ class Panels:
         shown, cut = text.fitted(words, inches, size, lines)
         if cut:
             self.left_out(SHORTENED)
+        if text.drawable(words) != text.visible(words):
+            self.left_out(CODED)
         return shown
 
     def heading(self, ax: Axes, words: str, detail: str = "") -> None:
@@ -182,6 +185,11 @@ class Panels:
                 break
         for artist in self._bottom:
             artist.set_in_layout(True)
+        if CODED in self._left_out:
+            warn(
+                "No font at hand has all the letters of some names, so a figure gives their codes. "
+                "Set one that has them as matplotlib's font.family, or rename them with --names."
+            )
         add_caption(self.figure, " ".join([self._caption, *dict.fromkeys(self._left_out)]))
 
     def _floor(self, box: Bbox | None, band: arrange.Band) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ class Shown:
     caption: str
     note: str
 
-    def rows(self, at: Sequence[int]) -> list[Row]:
+    def rows(self, at: Sequence[int] | np.ndarray) -> list[Row]:
         """The images at those positions, then each map over them."""
         images = self.images[list(at)]
         return [Row("Image", [picture(image) for image in images])] + [
@@ -41,10 +42,10 @@ class Shown:
         """The name of one map."""
         return map_label(branch, slot, self.spatial and list(self.maps[branch]) == [1])
 
-    @property
+    @cached_property
     def overlay(self) -> Any:
         """A veil for a gate over places, and colours for any other attention."""
-        return overlays.veil if self.spatial else overlays.heat
+        return overlays.for_attention(self.images, spatial=self.spatial)
 
     def finish(self, grid: layout.Panels) -> None:
         """Add the scale and the words."""
@@ -60,15 +61,16 @@ def map_label(branch: str, slot: int, alone: bool) -> str:
     return Symbol(SYMBOLS[branch] if alone else f"{SYMBOLS[branch]} slot {slot}")
 
 
-def by_slot(target: Target, look: Look, shown: Shown, headings: Sequence[str]) -> Any:
-    """The images in the first row, and one row of overlays for each slot."""
-    count = tiles_across(target, look, shown.images, shown.aspects, chosen=bool(look.examples))
-    widest = LARGEST_TILE * shown.aspects[:count].sum()
-    with layout.panels(target, look, widest=widest) as grid:
-        rows = shown.rows(range(count))
-        overlays.draw_rows(grid, grid.axes[0, 0], rows, [shown.aspects] * len(rows), headings)
-        if count < len(shown.images):
-            grid.left_out(f"The width holds {count} of the {len(shown.images)} examples.")
+def by_slot(
+    target: Target, look: Look, shown: Shown, headings: Sequence[str], at: np.ndarray
+) -> Any:
+    """The images at those positions in the first row, and one row of overlays for each slot."""
+    aspects = shown.aspects[at]
+    with layout.panels(target, look, widest=LARGEST_TILE * aspects.sum()) as grid:
+        rows, above = shown.rows(at), [headings[each] for each in at]
+        overlays.draw_rows(grid, grid.axes[0, 0], rows, [aspects] * len(rows), above)
+        if len(at) < len(shown.images):
+            grid.left_out(f"For space, it shows {len(at)} of the {len(shown.images)} examples.")
         shown.finish(grid)
     return grid.drawn
 
@@ -91,8 +93,8 @@ def by_group(target: Target, look: Look, shown: Shown, groups: Sequence[tuple[st
             overlays.draw_rows(grid, ax, rows, aspects)
             grid.heading(ax, lines[0][panel].label)
         if each < most:
-            grid.left_out(f"The width holds {each} of each row's {most} examples.")
+            grid.left_out(f"For space, it shows {each} of each row's {most} examples.")
         if count < wanted:
-            grid.left_out(f"The width holds {count - 1} of the {wanted - 1} maps.")
+            grid.left_out(f"For space, it shows {count - 1} of the {wanted - 1} maps.")
         shown.finish(grid)
     return grid.drawn

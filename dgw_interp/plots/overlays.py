@@ -20,6 +20,7 @@ SYMBOLS = {"intrinsic": "$A^i$", "bias": "$A^b$"}
 
 _OPACITY = 0.75
 _VEIL = np.array([0.72, 0.76, 0.82])
+_SHADE = np.array([0.05, 0.06, 0.24])
 
 
 def picture(image: Image) -> Tile:
@@ -44,6 +45,19 @@ def veil(image: Image, values: np.ndarray) -> Tile:
     return cover * _VEIL + (1 - cover) * picture(image)
 
 
+def shade(image: Image, values: np.ndarray) -> Tile:
+    """A dark blue `veil`. On a photograph a grey one passes for a wall or a cloudy sky."""
+    cover = 0.85 * (1 - enlarge(values, image.shape[1:]))[..., None]
+    return cover * _SHADE + (1 - cover) * picture(image)
+
+
+def for_attention(images: np.ndarray, *, spatial: bool) -> Any:
+    """A veil that shows on `images` for a gate over places, and colours for other attention."""
+    if not spatial:
+        return heat
+    return veil if np.mean(images.max(axis=1) < 13) > 0.3 else shade
+
+
 def signed(image: Image, values: np.ndarray) -> Tile:
     """Values from -1 (blue) to 1 (red) on white, over a faint copy of the image."""
     shares = (np.clip(enlarge(values, image.shape[1:]), -1, 1).astype(float) + 1) / 2
@@ -54,9 +68,10 @@ def signed(image: Image, values: np.ndarray) -> Tile:
 
 
 def key(grid: Panels, overlay: Any, label: str) -> None:
-    """The scale of `heat`, `veil` or `signed`, exactly as it looks over black."""
+    """The scale of an overlay, exactly as it looks over black, or over white for `shade`."""
     low = -1 if overlay is signed else 0
-    ramp = overlay(np.zeros((3, 1, 64), np.uint8), np.linspace(low, 1, 64)[None])[0]
+    ground = np.full((3, 1, 64), 255 * (overlay is shade), np.uint8)
+    ramp = overlay(ground, np.linspace(low, 1, 64)[None])[0]
     grid.key(ramp, label, *(("\u2212", "+") if low else ("0", "1")))
 
 
@@ -82,6 +97,8 @@ def draw_rows(
     grid: Panels, ax: Axes, rows: Sequence[Row], aspects: Table, headings: Sequence[str] = ()
 ) -> None:
     """A sheet of rows, with the flat maps marked."""
+    if any(any(row.flat) for row in rows):
+        grid.left_out("A map marked flat is nearly the same all over its image.")
     sheet(
         grid,
         ax,

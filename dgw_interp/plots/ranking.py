@@ -54,11 +54,11 @@ def draw(
             f"The {count} images with the highest weight W under {title}, above their class and W."
         )
         if aligned.any():
-            key += f" Framed: the {aligned.sum()} that agree with the shortcut."
+            key += f" A frame marks those that agree with the shortcut: {aligned.sum()} here."
         elif conflicting is not None:
             key += " All of them conflict with the shortcut."
         if count < len(images):
-            grid.left_out(f"The width holds {count} of the top {len(images)}.")
+            grid.left_out(f"For space, it shows {count} of the top {len(images)}.")
         grid.title(f"{title}: highest W")
         grid.caption(f"{key} {caption}")
     return grid.drawn

@@ -26,6 +26,8 @@ class Scatter:
     labels: np.ndarray
     names: tuple[str, ...]
     kind: str
+    after: int = 0
+    """For bias values, the number of classes, whose colours and markers they avoid."""
 
 
 def draw(
@@ -58,8 +60,8 @@ def draw(
             if not left or left.side != scatter.side:
                 grid.label(ax.yaxis, scatter.side)
             grid.label(ax.xaxis, scatter.note, size=text.SMALL)
-        for kind, names in dict.fromkeys((s.kind, s.names) for row in rows for s in row if s):
-            _legend(grid, kind, names)
+        for key in dict.fromkeys((s.kind, s.names, s.after) for row in rows for s in row if s):
+            _legend(grid, *key)
         grid.title(title)
         grid.caption(caption)
     return grid.drawn
@@ -77,7 +79,7 @@ def _points(grid: layout.Panels, ax: Axes, scatter: Scatter) -> None:
     # Drawn in their own order, sorted data would bury the first classes under the last.
     order = np.random.default_rng(0).permutation(len(scatter.labels))
     (x, y), labels = scatter.points[order].T, scatter.labels[order]
-    looks = keys.keys(scatter.names, grid.look)
+    looks = keys.keys(scatter.names, grid.look, scatter.after)
     colours, markers = (dict(enumerate(each)) for each in zip(*looks, strict=True))
     look = {"palette": colours, "markers": markers, "rasterized": len(labels) > 1000}
     sns.scatterplot(x=x, y=y, hue=labels, style=labels, linewidth=0, legend=False, ax=ax, **look)
@@ -92,8 +94,8 @@ def _points(grid: layout.Panels, ax: Axes, scatter: Scatter) -> None:
     grid.fit(fit)
 
 
-def _legend(grid: layout.Panels, kind: str, names: Sequence[str]) -> None:
-    looks, shown = keys.keys(names, grid.look), keys.shown_names(names, grid.look)
+def _legend(grid: layout.Panels, kind: str, names: Sequence[str], after: int) -> None:
+    looks, shown = keys.keys(names, grid.look, after), keys.shown_names(names, grid.look)
     order = grid.look.sorted(names)
     handles = [
         Line2D([], [], color=looks[i][0], marker=looks[i][1], markersize=4.5, mew=0, linestyle="")

@@ -31,6 +31,14 @@ def tiles_across(
     return max(1, int(np.sum(ends <= room(target, look) - 0.65)))
 
 
+def kept(
+    target: Target, look: Look, images: np.ndarray, aspects: np.ndarray, priority: np.ndarray
+) -> np.ndarray:
+    """The positions of as many `images` as fit side by side, taken by `priority`, in order."""
+    count = tiles_across(target, look, images, aspects[priority], chosen=bool(look.examples))
+    return np.sort(priority[:count])
+
+
 def _at(table: Table, row: int, column: int) -> Any:
     return table[row][column] if row < len(table) and column < len(table[row]) else None
 
@@ -62,7 +70,7 @@ def sheet(
         if (tile := _at(tiles, row, column)) is not None:
             shapes[row, column] = _at(aspects, row, column) or tile.shape[1] / tile.shape[0]
     # Rows are 1 high. A column is as wide as its typical tile, and the others fit inside that.
-    typical = [np.median(each[each > 0]) if (each > 0).any() else 1 for each in shapes.T]
+    typical = [np.mean(each[each > 0]) if (each > 0).any() else 1 for each in shapes.T]
     widths = np.clip(typical, 0.6, 3)
     lefts = np.cumsum(widths + _GAP) - widths - _GAP + 0.12 * ruled * (np.arange(len(widths)) > 0)
     span = lefts[-1] + widths[-1]

@@ -18,7 +18,7 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.font_manager import findfont
 
 from dgw_interp.errors import unknown
-from dgw_interp.plots.text import NORMAL, SMALL, visible
+from dgw_interp.plots.text import NORMAL, SMALL, visible, with_fallbacks
 
 Target = Axes | Sequence[Axes] | np.ndarray | Figure | SubFigure | None
 """Where to draw: one axes, one for each panel, an empty (sub)figure, or None for a new figure."""
@@ -38,6 +38,7 @@ SCREEN_DPI, PAPER_DPI = 200, 400
 _MARKERS = "os^DvPX<>*"
 _RULE = 0.6
 _SAVING: dict[Any, Any] = {
+    "image.composite_image": False,  # Joined tiles get dark fringes in some PDF viewers.
     "pdf.fonttype": 42,
     "pdf.use14corefonts": False,
     "savefig.bbox": "standard",
@@ -77,9 +78,10 @@ def settings(*, paper: bool) -> dict[Any, Any]:
     chosen |= {"axes.labelsize": NORMAL, "xtick.labelsize": SMALL, "ytick.labelsize": SMALL}
     chosen |= {"hatch.linewidth": 0.5, "text.usetex": False, "text.parse_math": True}
     fonts: Any = ("font.family", "font.sans-serif")
+    family = mpl.rcParams["font.family"]
     if paper and all(mpl.rcParams[key] == mpl.rcParamsDefault[key] for key in fonts):
-        chosen |= {"font.family": [PAPER_FONT, "DejaVu Sans"], "mathtext.fontset": "stix"}
-    return chosen
+        family, chosen["mathtext.fontset"] = [PAPER_FONT], "stix"
+    return chosen | {"font.family": with_fallbacks(family)}
 
 
 def dress(ax: Axes) -> None:

@@ -12,6 +12,15 @@ from dgw_interp.plots.sheet import SMALL_SIDE, sheet
 from dgw_interp.plots.style import Target
 
 
+def fitting(target: Target, look: Look, images: np.ndarray, aspects: np.ndarray) -> int:
+    """How many rows, and how many columns, of such images the width holds."""
+    return max(layout.across(target, look, _least(images, aspects), 0.7), 3) - 1
+
+
+def _least(images: np.ndarray, aspects: np.ndarray) -> float:
+    return (0.22 if max(images.shape[2:]) <= SMALL_SIDE else 0.4) * np.median(aspects).clip(1, 2)
+
+
 def draw(
     target: Target,
     look: Look,
@@ -21,7 +30,8 @@ def draw(
     column_images: UInt8[np.ndarray, "column 3 height width"],
     row_names: Sequence[str],
     column_names: Sequence[str],
-    aspects: tuple[np.ndarray, np.ndarray] | None,
+    aspects: tuple[np.ndarray, np.ndarray],
+    whole: tuple[int, ...],
     title: str,
     caption: str,
     note: str,
@@ -29,27 +39,25 @@ def draw(
     """Decoded images, set apart from the real ones to their left and above them.
 
     `aspects` are those of the row and the column images. A decoded image takes its row's.
+    `whole` is the number of rows and columns that these were taken from.
     """
-    rows, columns, _, height, width = decoded.shape
-    cells = np.zeros((rows + 1, columns + 1, 3, height, width), np.uint8)
-    cells[0, 0], cells[0, 1:], cells[1:, 0], cells[1:, 1:] = 255, column_images, row_images, decoded
-    shapes = np.full(cells.shape[:2], width / height)
-    if aspects is not None:
-        shapes[1:], shapes[0, 1:] = aspects[0][:, None], aspects[1]
-    least = (0.22 if max(height, width) <= SMALL_SIDE else 0.4) * np.median(shapes).clip(1, 2)
-    side = max(layout.across(target, look, least, 0.7), 3)
-    cells = cells[:side, :side]
-    with layout.panels(target, look, widest=2 * least * cells.shape[1], natural=5.5) as grid:
+    rows, columns = decoded.shape[:2]
+    cells = [[None, *column_images]]
+    cells += [[real, *row] for real, row in zip(row_images, decoded, strict=True)]
+    tiles = [[each if each is None else each.transpose(1, 2, 0) for each in row] for row in cells]
+    shapes = [[1, *aspects[1]], *([each] * (columns + 1) for each in aspects[0])]
+    widest = 2 * _least(row_images, aspects[0]) * (columns + 1)
+    with layout.panels(target, look, widest=widest, natural=5.5) as grid:
         ax = grid.axes[0, 0]
         down, across = ["Real", *row_names], ["Real", *column_names]
-        tiles = cells.transpose(0, 1, 3, 4, 2)
         sheet(grid, ax, tiles, rows=down, columns=across, aspects=shapes, ruled=True)
         ax.xaxis.set_label_position("top")
         grid.label(ax.xaxis, "Bias features from")
         grid.label(ax.yaxis, "Intrinsic features from")
-        if side <= max(rows, columns):
-            tall, wide = np.subtract(cells.shape[:2], 1)
-            grid.left_out(f"The width holds {tall} by {wide} of the {rows} by {columns} pairs.")
+        if (rows, columns) != whole:
+            grid.left_out(
+                f"For space, it shows {rows} by {columns} of the {whole[0]} by {whole[1]} pairs."
+            )
         grid.title(title)
         grid.caption(caption, note)
     return grid.drawn

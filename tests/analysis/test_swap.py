@@ -107,7 +107,8 @@ def test_the_colour_judge_knows_the_palette_at_any_brightness(brightness, seed):
 def test_the_figure_holds_the_grid_and_its_numbers(result):
     figure = Figure()
     drawn = np.array([image.get_array() for image in result.plot(figure).images])
-    cells = drawn.transpose(0, 3, 1, 2).reshape(11, 11, 3, 4, 4)
+    corner = np.zeros_like(drawn[:1])
+    cells = np.concatenate([corner, drawn]).transpose(0, 3, 1, 2).reshape(11, 11, 3, 4, 4)
     assert np.array_equal(cells[1:, 1:], result.grid)
     assert np.array_equal(cells[1:, 0], bars().images[result.rows])
     assert np.array_equal(cells[0, 1:], bars().images[result.columns])

@@ -4,7 +4,7 @@ import io
 import re
 import shutil
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,7 @@ from printed_text import drawn_text
 from synthetic_results import results
 
 from dgw_interp import DGWError, DGWWarning, Look, Result, attribute, dataset
-from dgw_interp.plots import keys, style
+from dgw_interp.plots import keys, overlays, style, text
 
 MADE = results(12, 66, names=lambda kind, count: tuple(f"{kind}{n}" for n in range(count)))
 CHECKPOINT = Path(__file__).parents[2] / "checkpoints/cmnist-0.5-vanilla.safetensors"
@@ -24,7 +24,7 @@ CHECKPOINT = Path(__file__).parents[2] / "checkpoints/cmnist-0.5-vanilla.safeten
 
 def words(result, **options):
     result.plot(figure := Figure(dpi=40), **options)
-    return [text.get_text() for text in drawn_text(figure)]
+    return [each.get_text() for each in drawn_text(figure)]
 
 
 def test_a_figure_for_a_paper_has_its_width_fonts_caption_and_snippet(tmp_path):
@@ -82,6 +82,48 @@ def test_examples_with_no_attribution_map_give_way_to_random_ones():
     assert "on random images" in caption
 
 
+def test_a_swap_grid_says_which_examples_it_has():
+    with pytest.warns(DGWWarning, match="Give them to `swap`"):
+        (caption,) = MADE["swap"].captions(examples=[1]).values()
+    assert "on random images" in caption
+    assert "on chosen rows" in replace(MADE["swap"], examples=(1,)).captions()["swap-m0"]
+
+
+def test_stored_masks_remember_that_their_examples_were_chosen():
+    chosen = MADE["masks"].styled(examples=[7, 3])
+    stored = type(chosen).from_record(chosen.record(), chosen.split)
+    assert "on chosen images" in stored.caption()
+
+
+@pytest.mark.parametrize("palette", [(), "viridis", ["navy", "gold", "teal"]])
+@pytest.mark.parametrize("classes", [2, 12])
+def test_no_dot_stands_for_both_a_class_and_a_bias_value(classes, palette):
+    look, names = Look(palette=palette), [f"n{n}" for n in range(classes)]
+    assert len({*keys.keys(names, look), *keys.keys(names, look, classes)}) == 2 * classes
+
+
+def test_classes_and_bias_values_differ_in_colour_where_the_palette_allows():
+    axes = results(2)["embedding"].plot(Figure(dpi=40))
+    by_class, by_bias = ({*map(to_hex, ax.collections[0].get_facecolors())} for ax in axes[:, 0])
+    assert len(by_class | by_bias) == 4
+
+
+def test_letters_come_from_another_font_or_else_are_written_as_codes(monkeypatch):
+    names = {"c0": "кошка $x_$", "c1": "の", "c2": "猫"}
+    monkeypatch.setattr(text, "_OTHER_SCRIPTS", ("No such font", "STIXGeneral"))
+    with pytest.warns(DGWWarning, match="font.family") as said:
+        shown = " ".join(words(MADE["masks"], names=names, order=[*names])).replace("\n", " ")
+    assert len(said) == 1 and r"кошка \$x_\$ の U+732B" in shown
+
+
+@pytest.mark.parametrize("ground", [0, 40, 128, 195, 255])
+def test_a_closed_gate_shows_on_any_ground(ground):
+    images = np.full((1, 3, 8, 8), ground, np.uint8)
+    tile = overlays.for_attention(images, spatial=True)(images[0], np.array([[0.0, 1.0]]))
+    assert np.allclose(tile[0, -1], ground / 255)
+    assert np.abs(tile[0, 0] - tile[0, -1]).sum() > 0.2
+
+
 def test_attribute_maps_the_examples_that_it_is_given():
     split = dataset("cmnist-mini").test
     result = attribute(CHECKPOINT, split, methods="occlusion", images=3, examples=[41, 7])
@@ -94,6 +136,7 @@ def test_layers_and_palette():
     ax = result.plot(Figure(), layers=["layer*.0.conv3", "fc"], palette="viridis")
     at = [result.rows.index(label.get_text()) for label in ax.get_yticklabels()]
     assert len(at) == 5 and ax.collections[0].cmap.name == "viridis"
+    assert "Only chosen layers" in style.caption_of(ax.figure)
     assert np.array_equal(ax.collections[0].get_array(), result.matrix[np.ix_(at, at)])
     ax = MADE["embedding"].plot(Figure().subplots(), palette=["navy", "gold"])
     assert {*map(to_hex, ax.collections[0].get_facecolors())} == {"#000080", "#ffd700"}

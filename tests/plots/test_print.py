@@ -2,22 +2,23 @@
 
 from functools import cache
 
+import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from printed_text import drawn_text, faults
-from synthetic_results import results
+from synthetic_results import long_names, results
 
 from dgw_interp.config.look import WIDTHS
+from dgw_interp.plots import text
 from dgw_interp.plots.style import caption_of
-from dgw_interp.plots.text import CUT
 
 SIDES = {2: 66, 10: 8, 50: 8}
 """Two classes come as photographs of several shapes."""
 made = cache(lambda classes: results(classes, SIDES[classes]))
-BY_CLASS = ["eval", "masks", "embeddings", "attribution", "swap"]
+BY_CLASS = ["eval", "masks", "masks by class", "masks by bias", "embedding", "embeddings"]
+BY_CLASS += ["attribution", "swap", "rank"]
 CASES = [(kind, classes) for kind in BY_CLASS for classes in SIDES]
-CASES += [(kind, 50) for kind in ("masks by bias", "ckas", "reliability", "curves")]
-CASES += [("rank", 2), ("cka", 2)]
+CASES += [(kind, 50) for kind in ("cka", "ckas", "reliability", "curves")]
 
 
 @pytest.mark.parametrize("width", WIDTHS)
@@ -28,7 +29,7 @@ def test_no_text_is_too_small_cut_off_or_overlapping(kind, classes, width):
     texts = drawn_text(figure)
     assert faults(figure, texts) == []
     assert figure.get_figwidth() == WIDTHS[width] and figure.get_figheight() <= 8.01
-    cut = any(CUT in text.get_text() for text in texts)
+    cut = any(text.CUT in each.get_text() for each in texts)
     assert cut == ("Long names are shortened" in caption_of(figure))
 
 
@@ -48,8 +49,9 @@ def test_the_check_sees_each_kind_of_fault():
     ("kind", "words"),
     [
         ("eval", "only some are written"),
-        ("masks", "The examples cover 10 of 50 classes"),
-        ("attribution", "The width holds 7 of the 10 examples"),
+        ("masks", "The examples cover 7 of 50 classes"),
+        ("swap", "The examples cover 10 of 50 classes"),
+        ("attribution", "For space, it shows 7 of the 10 examples"),
         ("embedding", "The class legend names the first 12 of 50"),
         ("cka", "Layers are named by block"),
     ],
@@ -58,6 +60,33 @@ def test_a_caption_says_what_the_width_left_out(kind, words):
     (caption,) = made(50)[kind].captions(width="column").values()
     assert words in caption
     assert "digit" not in caption and " colour " not in caption
+
+
+@pytest.mark.parametrize("kind", ["masks", "attribution", "swap"])
+def test_a_narrow_figure_keeps_examples_of_every_class_under_their_names(kind):
+    result, split = made(2)[kind], made(2)["masks"].split
+    figure = Figure(dpi=40)
+    result.plot(figure, width="column", names=dict(zip(split.class_names, "AB", strict=True)))
+    ax = figure.axes[0]
+    if kind == "swap":
+        names = ax.get_yticklabels()[1:]
+        tiles = [each for each in ax.images if each.get_extent()[0] < 0.5]
+    else:
+        names, tiles = ax.get_xticklabels(), ax.images
+    names, classes = [name.get_text()[0] for name in names], []
+    for tile in tiles[: len(names)]:
+        pixels = np.asarray(tile.get_array()).transpose(2, 0, 1)
+        errors = np.abs(split.images / 255 - pixels / pixels.max()).mean(axis=(1, 2, 3))
+        classes.append("AB"[split.labels[errors.argmin()]])
+    assert names == classes and len(names) < 10
+    assert abs(names.count("A") - names.count("B")) <= 1
+
+
+@pytest.mark.parametrize("lines", [1, 2, 3])
+def test_shortening_never_hides_that_a_prediction_is_wrong(lines):
+    for inches in (0.6, 0.9):
+        shown, _ = text.fitted(text.ARROW.join(long_names("c", 2)), inches, lines=lines)
+        assert "→" in shown and shown.count("\n") < lines and text.width(shown) <= inches
 
 
 @pytest.mark.parametrize(
