@@ -93,11 +93,11 @@ def memory(images: int, folder: Path) -> None:
 
     def split(name: str, count: int) -> Split:
         shape = (count, 3, 224, 224)
-        with (folder / name).open("wb") as file:  # A sparse file, with a few bytes an image.
+        with (folder / name).open("wb") as file:  # A sparse file, with one band an image.
             file.truncate(np.prod(shape))
             for start in range(0, np.prod(shape), np.prod(shape[1:])):
-                file.seek(start)
-                file.write(rng.bytes(8))
+                file.seek(start + 224**2)
+                file.write(rng.integers(256, size=8, dtype=np.uint8).repeat(28).tobytes() * 28)
         pixels = np.memmap(folder / name, np.uint8, "r", shape=shape)
         pixels.sha256 = name  # As the image cache records it.
         return Split(images=pixels, labels=np.arange(count) % 6, class_names=tuple("abcdef"))

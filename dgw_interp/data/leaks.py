@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 from dgw_interp.data.io import cache
+from dgw_interp.data.io.pages import release
 from dgw_interp.data.io.progress import note, some
 from dgw_interp.data.joining import subset
 from dgw_interp.data.split import Images, Labels, Split, sampled
@@ -77,6 +78,7 @@ def _thumbnails(images: Images) -> np.ndarray:
     def shrink(at: np.ndarray) -> np.ndarray:
         # One tall picture a piece: each image's rows fall on whole rows of the result.
         greens = np.ascontiguousarray(images[at[0] : at[-1] + 1, 1])
+        release(images)
         tall = Image.fromarray(greens.reshape(-1, greens.shape[2]))
         small = tall.resize((_SIDE, _SIDE * len(at)), Image.Resampling.BOX)
         return np.asarray(small).reshape(len(at), -1)

@@ -7,7 +7,6 @@ seconds, and the next goes on from there.
 
 import hashlib
 import math
-import mmap
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -26,6 +25,7 @@ from safetensors.numpy import save
 from torch import Tensor
 
 from dgw_interp.data.io import cache
+from dgw_interp.data.io.pages import release
 from dgw_interp.data.io.progress import note
 from dgw_interp.data.split import Images
 from dgw_interp.errors import DGWError
@@ -103,14 +103,8 @@ def _digests(images: Images) -> list[bytes]:
     for start in range(0, len(images), _FILE_IMAGES):
         some = images[start : start + _FILE_IMAGES]
         digests += [hashlib.sha256(shape + image.tobytes()).digest()[:16] for image in some]
-        _release(images)
+        release(images)
     return digests
-
-
-def _release(images: Images) -> None:
-    """Hand back the pages of a read-only memory map, which would count as memory in use."""
-    if isinstance(images, np.memmap) and images.mode == "r" and hasattr(mmap, "MADV_DONTNEED"):
-        images._mmap.madvise(mmap.MADV_DONTNEED)  # type: ignore[attr-defined]
 
 
 class _Index:
@@ -200,8 +194,7 @@ def _run(index: _Index, sets: Sequence[Images], missing: dict[bytes, int], job: 
             index.add(write(path.with_suffix(".safetensors"), save(arrays)))
         except DGWError as error:
             raise cache.unwritable(error.__cause__ or error) from error
-        for images in sets:
-            _release(images)
+        release(*sets)
     show(len(digests), len(digests))
 
 

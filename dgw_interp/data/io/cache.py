@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib.format import open_memmap
 from numpy.typing import DTypeLike
 
+from dgw_interp.data.io.pages import release
 from dgw_interp.data.io.progress import counted
 from dgw_interp.errors import DGWError
 from dgw_interp.files import atomic, write
@@ -152,5 +153,10 @@ def derived(
             array[index[0] : index[-1] + 1] = rows(index)
         return array
     key = hashed(shape, *([x.shape, digest(x)] if isinstance(x, np.ndarray) else x for x in of))
-    made = counted(map(rows, pieces(shape)), shape[0], "Making")
+
+    def piece(index: np.ndarray) -> np.ndarray:
+        release(*of)
+        return rows(index)
+
+    made = counted(map(piece, pieces(shape)), shape[0], "Making")
     return stored(key, "0", shape, lambda _: made)[0]
