@@ -7,6 +7,7 @@ from .analysis.checks import check_maps as check_maps
 from .analysis.cka import CKAPanels as CKAPanels
 from .analysis.cka import cka as cka
 from .analysis.cka import cka_panels as cka_panels
+from .analysis.discover.finding import discover as discover
 from .analysis.embedding import EmbeddingPanels as EmbeddingPanels
 from .analysis.embedding import embed as embed
 from .analysis.entry import Analysis as Analysis
@@ -41,6 +42,7 @@ from .methods.samplers import Weighted as Weighted
 from .methods.stages import Stage as Stage
 from .methods.stages import Work as Work
 from .nn.encoders import register_encoder as register_encoder
+from .repairing.steps import repair as repair
 from .report.audit import audit as audit
 from .study.metrics.registry import TableMetric as TableMetric
 from .study.metrics.registry import register_table_metric as register_table_metric

@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING, Literal
 
-from dgw_interp.analysis.entry import Analysis, Option
+from dgw_interp.analysis.entry import Analysis, Option, resolved
 from dgw_interp.errors import DGWError, unknown
 from dgw_interp.plugins import load_plugins
 
@@ -33,7 +33,23 @@ def _cannot_swap(subject: "Subject", split: "Split") -> str | None:
     return None
 
 
+def _discovers_unasked(subject: "Subject", split: "Split") -> str | None:
+    return resolved("dgw_interp.analysis.discover.auditing:unasked")(split)
+
+
 BUILT_IN = (
+    Analysis(
+        name="discover",
+        title="Cues that it follows",
+        about="Cues that go with a class, each moved into images of other classes. Pull is how "
+        "often the prediction follows, beyond a control edit. It needs no bias labels.",
+        function="dgw_interp.analysis.discover.finding:discover",
+        command="dgw_interp.cli.discover",
+        options={"backbone": Option(str, "The vision transformer that locates objects, or none.")},
+        split="train",
+        unasked=_discovers_unasked,
+        verdict="dgw_interp.analysis.discover.auditing:verdict",
+    ),
     Analysis(
         name="eval",
         title="Accuracy by group",

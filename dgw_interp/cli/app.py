@@ -29,6 +29,7 @@ COMMANDS: dict[str, str] = {
     "import": "import_files",
     "data": "data",
     "audit": "audit",
+    "repair": "repair",
     "export": "export",
     "study": "study",
 }

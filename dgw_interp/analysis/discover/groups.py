@@ -1,0 +1,68 @@
+"""The groups that the suspects imply, as a label table."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from dgw_interp import files
+from dgw_interp.analysis.discover.candidate import Candidate
+from dgw_interp.analysis.discover.search import Search
+from dgw_interp.data import Dataset, Split
+from dgw_interp.data.io.progress import note
+from dgw_interp.data.sets import SPLITS
+from dgw_interp.errors import DGWError
+
+ROWS = 5000
+"""Every row needs a pass of the backbone, so a larger data set is sampled unless asked."""
+
+
+def write(
+    path: Path,
+    data: Dataset | Split,
+    search: Search,
+    suspects: Sequence[Candidate],
+    class_names: Sequence[str],
+    limit: int | None,
+) -> Path:
+    """One row an image: its file, class and split, and what each suspect points to in it."""
+    parts = {name: data.split(name) for name in SPLITS} if isinstance(data, Dataset) else {"": data}
+    total = sum(map(len, parts.values()))
+    if limit is not None and total > limit:
+        note(f"{path.name} holds {limit:,} of the {total:,} images; --groups {total} writes all.")
+        share = limit / total
+        parts = {
+            name: part.sample(round(share * len(part)), search.seed) for name, part in parts.items()
+        }
+    text = io.StringIO()
+    table = csv.writer(text, lineterminator="\n")
+    table.writerow(["path", "label", *["split"] * ("" not in parts), *(cue.id for cue in suspects)])
+    for name, part in parts.items():
+        values = (
+            row
+            for piece in search.locator.pieces(part)
+            for row in zip(*(cue.values(piece, class_names) for cue in suspects), strict=True)
+        )
+        for file, label, row in zip(_files(part, path, name), part.labels, values, strict=True):
+            table.writerow([file, part.class_names[label], *[name] * bool(name), *row])
+    return files.write(path, text.getvalue())
+
+
+def _files(split: Split, table: Path, part: str) -> Iterator[str]:
+    if split.paths:
+        yield from split.paths
+        return
+    for number, image in enumerate(split.images):
+        name = f"{table.stem}-images/{part or 'image'}-{number}.png"
+        try:
+            (table.parent / name).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(np.moveaxis(image, 0, -1)).save(table.parent / name, compress_level=1)
+        except OSError as error:
+            raise DGWError(
+                f"Cannot write {table.parent / name}: {error.strerror or error}. Free some disk "
+                "space, choose another --out, or pass --groups 0."
+            ) from error
+        yield name

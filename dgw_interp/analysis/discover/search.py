@@ -1,0 +1,155 @@
+"""Proposing cues on one set of images, and testing the most promising on another."""
+
+import copy
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+from zlib import crc32
+
+import numpy as np
+
+from dgw_interp.analysis.discover import cues
+from dgw_interp.analysis.discover.candidate import Candidate, Found, Survey
+from dgw_interp.analysis.discover.sample import Locator, Sample
+from dgw_interp.analysis.discover.trial import Predict, Trial, critical_z, try_cue
+from dgw_interp.data.io.progress import note
+from dgw_interp.data.split import Labels
+
+MOST_TESTED = 10
+_MOST_OF_A_KIND = {"mark": 4, "part": 2, "border": 2}
+"""These kinds have candidates for every class, which must not crowd out the others."""
+_MOST_INNOCENT = 2
+"""Of the cues that belong to the object, and so cannot be shortcuts."""
+_CLOSE_TIE = 0.5
+_FEWEST_MISTAKES = 10
+NO_TIE = "the classes do not differ in it"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Outcome:
+    """What became of each candidate, by its id."""
+
+    trials: dict[str, Trial]
+    untested: dict[str, str]
+    """Why not."""
+    without: dict[str, Found]
+    """The suspects that each was tested without."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Search:
+    """The candidates of a data set, and the images to test them on. It holds no model."""
+
+    survey: Survey
+    proposed: Mapping[str, Sequence[Candidate]]
+    """By the module that proposed them."""
+    hosts: Sample
+
+    @property
+    def locator(self) -> Locator:
+        """What finds the objects."""
+        return self.survey.locator
+
+    @property
+    def seed(self) -> int:
+        """Of every random choice."""
+        return self.survey.seed
+
+    @property
+    def proposing(self) -> int:
+        """How many images proposed the candidates."""
+        return len(self.survey.sample)
+
+    @cached_property
+    def candidates(self) -> list[Candidate]:
+        """All of them, each with its id."""
+        numbers: Counter[str] = Counter()
+        copies = (copy.copy(cue) for made in self.proposed.values() for cue in made)
+        ranked = sorted(copies, key=lambda cue: (cue.order, -cue.tie))
+        for cue in ranked:
+            numbers[cue.kind] += 1
+            cue.id = f"{cue.kind}-{numbers[cue.kind]}" if cue.kind in _MOST_OF_A_KIND else cue.kind
+        return ranked
+
+    def with_mistakes(self, predictions: Labels) -> Self:
+        """With the candidates that a model's mistakes on the proposing images suggest.
+
+        Where the images are balanced, no cue goes with a class, but the mistakes still go with the
+        cue that the model follows. So a kind that found nothing tries them, by a stricter standard.
+        """
+        mistakes, proposed = _of_mistakes(self.survey, predictions), dict(self.proposed)
+        for name, proposer in cues.proposers().items():
+            if mistakes and not any(cue.classes and cue.suspicious for cue in proposed[name]):
+                others = [cue for cue in proposer(mistakes) if cue.classes and cue.suspicious]
+                numbered = [cue for cue in proposed[name] if cue.kind in _MOST_OF_A_KIND]
+                proposed[name] = others + numbered if others else proposed[name]
+        return replace(self, proposed=proposed)
+
+    @property
+    def shortlist(self) -> list[Candidate]:
+        """Those that are tested, in order. The model's answers to edits play no part in this."""
+        taken: Counter[str] = Counter()
+        chosen = []
+        for cue in sorted(self.candidates, key=lambda cue: (not cue.suspicious, -cue.tie)):
+            kind = cue.kind if cue.suspicious else "innocent"
+            if cue.classes and taken[kind] < _MOST_OF_A_KIND.get(kind, _MOST_INNOCENT):
+                taken[kind] += 1
+                chosen.append(cue)
+        return sorted(chosen[:MOST_TESTED], key=lambda cue: (not cue.suspicious, cue.order))
+
+    def passed_over(self, kind: str) -> list[Candidate]:
+        """Candidates of a kind that only stronger ones kept off the shortlist."""
+        shortlist = self.shortlist
+        others = (cue for cue in self.candidates if cue.kind == kind and cue not in shortlist)
+        return [cue for cue in others if cue.tie >= _CLOSE_TIE]
+
+    @property
+    def z(self) -> float:
+        """The half-width of every interval, in standard errors."""
+        return critical_z(len(self.shortlist))
+
+    def test(self, predict: Predict, like: Outcome | None = None) -> Outcome:
+        """Try the shortlist on a model. With `like`, by the very edits that gave that outcome."""
+        shortlist, found = self.shortlist, []
+        trials: dict[str, Trial] = {}
+        without: dict[str, Found] = {}
+        untested = {
+            cue.id: cue.untestable()
+            or ("stronger candidates were tested first" if cue.classes else NO_TIE)
+            for cue in self.candidates
+            if cue not in shortlist
+        }
+        for number, cue in enumerate(shortlist, 1):
+            without[cue.id] = others = like.without[cue.id] if like else tuple(found)
+            if same := cue.within(
+                [one for one in shortlist if one.id in trials and one.suspicious]
+            ):
+                untested[cue.id] = f"it is the same as {same.id}"
+                continue
+            note(f"Testing cue {number} of {len(shortlist)}: {cue.id}")
+            rng = np.random.default_rng([self.seed, crc32(cue.id.encode())])
+            if trial := try_cue(cue, predict, self.hosts, others, self.z, rng):
+                trials[cue.id] = trial
+                found += [cue] if trial.used and cue.suspicious else []
+            else:
+                untested[cue.id] = "too few test images lack it"
+        return Outcome(trials=trials, untested=untested, without=without)
+
+
+def propose(survey: Survey, hosts: Sample) -> Search:
+    """Every kind's candidates, from the images and their classes alone."""
+    proposed = {name: proposer(survey) for name, proposer in cues.proposers().items()}
+    return Search(survey=survey, proposed=proposed, hosts=hosts)
+
+
+def _of_mistakes(survey: Survey, predictions: Labels) -> Survey | None:
+    """The misclassified images, each labelled with what the model took it for."""
+    wrong = (predictions != survey.sample.labels) & np.isin(predictions, survey.classes)
+    common = np.flatnonzero(np.bincount(predictions[wrong], minlength=1) >= _FEWEST_MISTAKES)
+    if len(common) < 2:
+        return None
+    rows = np.flatnonzero(wrong & np.isin(predictions, common))
+    sample = replace(survey.sample.take(rows), labels=predictions[rows])
+    return replace(survey, sample=sample, least_auc=0.85, least_z=4.0)

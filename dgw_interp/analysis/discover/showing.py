@@ -1,0 +1,41 @@
+"""Choosing the pictures that show a cue."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dgw_interp.analysis.discover.candidate import Candidate
+from dgw_interp.analysis.discover.division import Division
+from dgw_interp.analysis.discover.trial import Trial
+from dgw_interp.plots import overlays
+from dgw_interp.plots.cues import EXAMPLES, Picture, Strip
+
+
+def strip(
+    cue: Candidate, trial: Trial, division: Division, names: Sequence[str], label: str
+) -> Strip:
+    """Real examples at random, and the first test image whose prediction the edit flipped."""
+    rng = np.random.default_rng(0)
+    located = cue.where(cue.source.take(slice(1))) is not None
+    strongest = sorted(cue.classes, key=lambda k: -trial.by_class.get(k, 0))
+    # A property of the whole picture shows only beside an image that lacks it.
+    classes = strongest + ([] if located else [k for k in cue.donors if k not in strongest])
+    pools = [rng.permutation(cue.donors[k]) for k in classes[:EXAMPLES]]
+    rows = [pool[turn] for turn in range(EXAMPLES) for pool in pools if turn < len(pool)][:EXAMPLES]
+    sample = cue.source.take(np.array(rows))
+    places = cue.where(sample)
+    examples = [
+        Picture(
+            overlays.picture(image) if places is None else overlays.veil(image, places[at].numpy()),
+            names[sample.labels[at]],
+            float(np.median(division.proposing.aspects)),
+        )
+        for at, image in enumerate(sample.images)
+    ]
+    edit = []
+    for flip in trial.flips[:1]:
+        host, aspect = division.testing.images[flip.row], division.testing.aspects[flip.row]
+        own = names[flip.control_prediction]
+        shown = (host, own), (flip.control, f"→ {own}"), (flip.edited, f"→ {names[flip.target]}")
+        edit = [Picture(overlays.picture(image), words, float(aspect)) for image, words in shown]
+    return Strip(label, examples, edit)

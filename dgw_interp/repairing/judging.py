@@ -1,0 +1,97 @@
+"""Judging a repair on real images that it was not fitted to, and never on edits."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from jaxtyping import Bool
+
+from dgw_interp.data import Split
+from dgw_interp.data.split import Labels
+from dgw_interp.metrics.accuracy import group_accuracies
+from dgw_interp.metrics.intervals import Estimate, rate
+from dgw_interp.metrics.reliance import paired_difference
+
+FEWEST_DISAGREEING = 10
+"""With fewer images on which cue and class disagree, a repair cannot be judged."""
+_COLLAPSE = 0.25
+
+Judgement = Literal["helped", "did not help", "harmed", "not judged"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scores:
+    """One model's accuracy on one split."""
+
+    accuracy: float
+    agreeing: float | None
+    disagreeing: float | None
+    """On the images whose cue points to their own class, and on those where it points elsewhere."""
+    worst_group: float | None
+    """By class and bias label, if the images have those. They play no part in repairing cues."""
+    images: int
+    disagreeing_images: int
+
+    def to_dict(self) -> dict[str, Any]:
+        """The scores as JSON types."""
+        return dict(vars(self))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Comparison:
+    """Two models' predictions on one split."""
+
+    split: Split
+    against: Bool[np.ndarray, " image"]
+    """Where the cue and the class disagree."""
+    old: Labels
+    new: Labels
+
+    @property
+    def before(self) -> Scores:
+        """Of the original."""
+        return self._scores(self.old)
+
+    @property
+    def after(self) -> Scores:
+        """Of the repaired model."""
+        return self._scores(self.new)
+
+    def _scores(self, predictions: Labels) -> Scores:
+        split, against = self.split, self.against
+        right = predictions == split.labels
+        worst = None
+        if split.bias is not None:
+            worst = group_accuracies(predictions, split.labels, split.bias)["worst_group_accuracy"]
+        return Scores(
+            accuracy=float(right.mean()),
+            agreeing=None if against.all() else float(right[~against].mean()),
+            disagreeing=float(right[against].mean()) if against.any() else None,
+            worst_group=worst,
+            images=len(split),
+            disagreeing_images=int(against.sum()),
+        )
+
+    def rates(self, rows: Bool[np.ndarray, " image"]) -> tuple[Estimate, Estimate]:
+        """Accuracy on these images, before and after."""
+        labels = self.split.labels[rows]
+        return rate(self.old[rows] == labels), rate(self.new[rows] == labels)
+
+    def gain(self, rows: Bool[np.ndarray, " image"]) -> Estimate:
+        """The rise in accuracy on these images. With none, it could be anything."""
+        if not rows.any():
+            return Estimate(0, -1, 1, 0)
+        labels = self.split.labels[rows]
+        return paired_difference(self.new[rows] == labels, self.old[rows] == labels)
+
+    @property
+    def judgement(self) -> Judgement:
+        """A repair costs something where the cue is right. It must win more where it is wrong."""
+        won, lost = self.gain(self.against), self.gain(~self.against)
+        judged = won.images >= FEWEST_DISAGREEING
+        doubt = np.hypot(won.high - won.value, lost.high - lost.value)
+        if judged and (won.high < 0 or won.value + lost.value + doubt < 0):
+            return "harmed"
+        if not judged:
+            return "harmed" if lost.high < -_COLLAPSE else "not judged"
+        return "helped" if won.low > 0 and won.value + lost.value > 0 else "did not help"

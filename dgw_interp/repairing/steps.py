@@ -1,0 +1,212 @@
+"""`repair`: choose what to remove, refit or fine-tune a copy, judge it, and test the cues again."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike
+from typing import Any, Literal
+
+import numpy as np
+
+from dgw_interp.analysis.discover import finding
+from dgw_interp.analysis.discover.candidate import Candidate
+from dgw_interp.analysis.discover.result import Discovery
+from dgw_interp.analysis.discover.trial import Predict
+from dgw_interp.analysis.inputs import checked_seed
+from dgw_interp.analysis.result import Origin
+from dgw_interp.data import Dataset, Split, make_dataset
+from dgw_interp.data.io.progress import note
+from dgw_interp.errors import DGWError, unknown
+from dgw_interp.repairing import saving
+from dgw_interp.repairing.finetune import finetuned, is_small
+from dgw_interp.repairing.head import refit
+from dgw_interp.repairing.judging import FEWEST_DISAGREEING, Comparison
+from dgw_interp.repairing.outputs import Outputs
+from dgw_interp.repairing.result import Repair
+from dgw_interp.repairing.shortcuts import Cues, Labelled, Shortcut
+from dgw_interp.subject.base import Subject
+from dgw_interp.subject.compatibility import checked_logits, fit
+from dgw_interp.subject.seen import why_seen
+from dgw_interp.subject.wrapped import Model, as_subject
+
+Layers = Literal["auto", "last", "all"]
+_LACKING = {True: 0.05, False: 0.3}
+"""For a small model and a large one, the accuracy that a new last layer may still lose against the
+cue before every layer is trained."""
+
+
+def repair(
+    model: Model,
+    data: Any,
+    found: Discovery | None = None,
+    *,
+    cues: Sequence[str] | str = (),
+    bias_labels: bool = True,
+    layers: Layers = "auto",
+    steps: int | None = None,
+    lr: float | None = None,
+    limit: int | None = None,
+    backbone: str | None = None,
+    seed: int = 0,
+    out: str | PathLike[str] | None = None,
+    force: bool = False,
+) -> Repair:
+    """Make a copy of a model that does not follow its shortcut. The model itself is not changed.
+
+    Args:
+        model: A subject, a module that takes images in [0, 1], or the path of a checkpoint.
+        data: A data set, or images with their classes, which are then split into three.
+        found: What `discover` found in this data. Its suspects are removed.
+        cues: The ids or kinds of the cues to remove, in place of the suspects.
+        bias_labels: Without `found` or `cues`, whether to remove the attributes that the training
+            images have labels for. Otherwise, or if there are none, it discovers first.
+        layers: `last` refits the last layer, and `all` fine-tunes the whole model. `auto` does the
+            first, and then the second if the features lack what is needed.
+        steps: With `lr`, of fine-tuning. By default they suit the model's size.
+        limit: With `backbone` and `seed`, as for `discover`. The repair uses every training image.
+        out: A `.safetensors` file to write, unless the repair is withheld. `force` replaces it.
+    """
+    subject, seed = as_subject(model), checked_seed(seed)
+    _check(layers, steps, lr)
+    target = None if out is None else saving.check_target(out, force=force)
+    data = data if isinstance(data, Dataset) else make_dataset(data, seed=seed)
+    data.check_trainable()
+    train, validation, test = (
+        fit(subject, part, data) if len(part) else part
+        for part in (data.train, data.validation, data.test)
+    )
+    checked_logits(subject, train.sample(8))
+    outputs = Outputs(subject, train.images)
+    if layers == "last" and outputs.head is None:
+        raise DGWError(f"{outputs.why_no_head} Here, pass --layers all.")
+
+    named = (cues,) if isinstance(cues, str) else tuple(cues)
+    shortcut: Shortcut | None
+    if found is None and not named and bias_labels and train.bias is not None:
+        shortcut = Labelled(train)
+    else:
+        found, chosen = _discovered(outputs, data, found, named, limit, backbone, seed)
+        shortcut = Cues(found.search, chosen, train) if chosen else None
+
+    def compared(split: Split, predict: Predict) -> Comparison | None:
+        if not len(split):
+            return None
+        against = shortcut.disagrees(split) if shortcut else None
+        against = np.zeros(len(split), bool) if against is None else against
+        old = outputs.predictor()(split.images)
+        return Comparison(split=split, against=against, old=old, new=predict(split.images))
+
+    fixed, predict, changed = subject, outputs.predictor(), "none"
+    if shortcut and layers != "all" and outputs.head is not None:
+        note(f"Refitting the last layer against {', '.join(shortcut.names)}")
+        head, lost = refit(outputs, shortcut, train, np.random.default_rng(seed))
+        fixed, predict, changed = (
+            subject.with_head(head, outputs.examples),
+            outputs.predictor(head),
+            "last",
+        )
+        if (
+            layers == "auto"
+            and shortcut.trainable
+            and _lacks(subject, lost, compared(validation, predict))
+        ):
+            note("The features lack what a last layer would need.")
+            other = finetuned(subject, shortcut, train, steps, lr, seed)
+            if not _worse(
+                compared(validation, finding.predictor(other)), compared(validation, predict)
+            ):
+                fixed, predict, changed = other, finding.predictor(other), "all"
+    elif shortcut:
+        fixed = finetuned(subject, shortcut, train, steps, lr, seed)
+        predict, changed = finding.predictor(fixed), "all"
+
+    if shortcut:
+        fixed.name, fixed.sample_weights = f"{subject.name}-repaired", None
+        fixed.record = saving.repaired_record(subject.record, shortcut.source)
+        note("Comparing the two models on unseen images")
+    tested = compared(test, predict)
+    assert tested is not None
+    made = Repair(
+        origin=Origin.of(subject, test),
+        original=subject,
+        attempt=fixed,
+        removed=shortcut.names if shortcut else (),
+        source=shortcut.source if shortcut else "cues",
+        layers=changed,
+        validation=compared(validation, predict),
+        test=tested,
+        found=found,
+        again=finding.retested(found, fixed, predict) if found and shortcut else None,
+        caveat=why_seen(subject, test, data),
+    )
+    return replace(made, file=made.save_model(target, force=True)) if target and made.kept else made
+
+
+def _check(layers: str, steps: int | None, lr: float | None) -> None:
+    if layers not in ("auto", "last", "all"):
+        raise unknown("choice of layers", layers, ("auto", "last", "all"))
+    if (steps is not None and not 1 <= steps <= 10**7) or (lr is not None and not 0 < lr <= 10):
+        raise DGWError("--steps must lie from 1 to 10,000,000, and --lr above 0 and at most 10.")
+
+
+def _discovered(
+    outputs: Outputs,
+    data: Dataset,
+    found: Discovery | None,
+    named: Sequence[str],
+    limit: int | None,
+    backbone: str | None,
+    seed: int,
+) -> tuple[Discovery, list[Candidate]]:
+    """The search, and the cues of it that are to be removed."""
+    subject = outputs.subject
+    if found is None:
+        splits = finding.splits_for(subject, data, "train")
+        search, division = finding.searched(splits, subject.device, limit, backbone, seed)
+        found = finding.tested(search, division, data, subject, outputs.predictor())
+    elif not isinstance(found, Discovery):
+        raise DGWError("repair takes the result of discover, or the names of cues as cues=[...].")
+    elif (found.class_names, found.search.hosts.size) != _shape(fit(subject, data.train, data)):
+        raise DGWError(
+            f"Those cues were found in {found.origin.data}, whose classes or image size are not "
+            f"those of {data.name}. Discover and repair with the same data."
+        )
+    if named:
+        return found, _chosen(found.search.candidates, named)
+    chosen = [found.candidates[cue.id] for cue in found.suspects]
+    if any(cue.kind == "mark" for cue in chosen):  # Every class may have a mark of its own.
+        chosen += found.search.passed_over("mark")
+    return found, chosen
+
+
+def _shape(split: Split) -> tuple[tuple[str, ...], tuple[int, ...]]:
+    return split.class_names, split.images.shape[2:]
+
+
+def _chosen(candidates: Sequence[Candidate], named: Sequence[str]) -> list[Candidate]:
+    chosen: dict[str, Candidate] = {}
+    for name in named:
+        matches = [cue for cue in candidates if name in (cue.id, cue.kind)]
+        if not matches:
+            raise unknown("cue", name, [cue.id for cue in candidates])
+        for cue in matches:
+            if reason := cue.untestable():
+                raise DGWError(f"The cue {cue.id} cannot be removed here: {reason}.")
+            if not cue.classes:
+                raise DGWError(
+                    f"The classes of the training images do not differ in {cue.id}, so nothing "
+                    "says which way it would mislead. Name a cue that `discover` lists as tested."
+                )
+            chosen[cue.id] = cue
+    return list(chosen.values())
+
+
+def _lacks(subject: Subject, lost: float | None, validation: Comparison | None) -> bool:
+    """Whether a new last layer does far worse against the cue than the model did with it."""
+    if lost is None and validation and validation.against.sum() >= FEWEST_DISAGREEING:
+        lost = (validation.before.agreeing or 0) - (validation.after.disagreeing or 0)
+    return lost is not None and lost > _LACKING[is_small(subject)]
+
+
+def _worse(one: Comparison | None, other: Comparison | None) -> bool:
+    """Whether validation images show the first repair to be worse than the other."""
+    return bool(one and other and replace(one, old=other.new).judgement == "harmed")
