@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from inspect import get_annotations
-from typing import Annotated, Any, Literal, Self, get_type_hints
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin, get_type_hints
 
 from annotated_types import Interval
 
@@ -103,22 +103,29 @@ class Config:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        for name in ADDED:  # `__init__` sets every field, which a plug-in's property would refuse.
-            if isinstance(own := getattr(cls, name, None), property):
+        for name in filter(cls._plugin_defining, ADDED):
+            ours, inherited = Config.__dataclass_fields__[name], cls.__dataclass_fields__
+            if inherited.get(name, ours) is not ours:
+                continue
+            # It is a setting of this class only if the class declares it as one.
+            cls.__annotations__ = {name: ClassVar[Any]} | get_annotations(cls)
+            cls.__dataclass_fields__ = {k: v for k, v in inherited.items() if k != name}
+            if isinstance(own := getattr(cls, name), property):  # An inherited `__init__` sets it.
                 setattr(cls, name, own.setter(lambda *_: None))
 
     def __post_init__(self) -> None:
-        hints = get_type_hints(type(self))
-        for setting in fields(self):
-            value, kind = getattr(self, setting.name), hints[setting.name]
-            owner = self._plugin_defining(setting.name)
-            if owner and setting is Config.__dataclass_fields__[setting.name]:
-                vars(self).pop(setting.name, None)  # It would hide the plug-in's class attribute.
-            elif value is not setting.default or kind in _WANTED:
-                value = _checked(setting.name, value, kind, *setting.metadata.get("range", ()))
-                object.__setattr__(self, setting.name, value)
+        hints, settings = get_type_hints(type(self)), {each.name: each for each in fields(self)}
+        for name in set(ADDED) - settings.keys():
+            vars(self).pop(name, None)  # It would hide the plug-in's class attribute.
+        for name, setting in settings.items():
+            value, kind = getattr(self, name), _enforced(hints[name])
+            if hints[name] is tuple and isinstance(value, list):
+                value = tuple(value)
+            if value is not setting.default or kind in _WANTED:
+                value = _checked(name, value, kind, *setting.metadata.get("range", ()))
+                object.__setattr__(self, name, value)
         rule_named(self.selection)
-        for name in _PIXEL_SETTINGS if self.shared("backbone") else ():
+        for name in _PIXEL_SETTINGS if self.package_setting("backbone") else ():
             if getattr(self, name) != getattr(Config, name):
                 raise DGWError(
                     f"{name} cannot be set with a frozen backbone, which normalises each image "
@@ -137,9 +144,9 @@ class Config:
         owner = next(c for c in cls.__mro__ if name in vars(c) or name in get_annotations(c))
         return None if owner.__module__.startswith("dgw_interp.") else owner
 
-    def shared(self, name: str) -> Any:
-        """One of the settings in `ADDED`, as the package understands it. Where a plug-in defines
-        that name itself, its value is its own business, and this is the default.
+    def package_setting(self, name: str) -> Any:
+        """A setting as the package understands it. Where a plug-in defines a name in `ADDED`
+        itself, its value is its own business, and this is the default.
         """
         return getattr(Config if self._plugin_defining(name) else self, name)
 
@@ -222,6 +229,15 @@ class Config:
         if all(each.decay == 1 == each.rate_factor(each.steps) for each in (earlier, self)):
             del old["decay_every"], new["decay_every"]
         return {k: (old.get(k), new.get(k)) for k in old | new if old.get(k) != new.get(k)}
+
+
+def _enforced(kind: Any) -> Any:
+    """What a setting must fit of its annotation. A richer type is only a hint, and its value stays
+    as it was given, which is how a checkpoint can store it.
+    """
+    if get_origin(kind) is tuple:
+        return tuple[*(part if part is ... else _enforced(part) for part in get_args(kind))]  # type: ignore[misc]
+    return kind if kind in (int, float, bool, str) or get_origin(kind) is Literal else Any
 
 
 def _checked(name: str, value: Any, kind: Any, low: Any = None, high: Any = None) -> Any:

@@ -63,7 +63,7 @@ class Method(nn.Module):
         self.task = task
         self.input_size = (config.input_size,) * 2 if config.input_size else task.image_size
         self.preprocess: Preprocess
-        if name := config.shared("backbone"):
+        if name := config.package_setting("backbone"):
             reader = self.backbone_reader(config)
             self.preprocess = reader(config, task.opened or Backbone(name, config.input_size))
             self.input_size = (self.preprocess.side,) * 2
@@ -151,7 +151,7 @@ class Method(nn.Module):
     def make_optimiser(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
         """A stage's optimiser, over the parameter groups that it trains."""
         config = self.config
-        name, momentum = config.shared("optimiser"), config.shared("momentum")
+        name, momentum = config.package_setting("optimiser"), config.package_setting("momentum")
         devices = {p.device.type for p in self.parameters()}
         options: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay}
         if name == "sgd":

@@ -79,7 +79,7 @@ class Forecast:
         self.stated = True
         steps = f"{left:,} step{'s' * (left != 1)}"
         _log.info("Expected time: %s for the next %s.", expected, steps)
-        slow = seconds > _HOUR and self.photographs and not self.config.shared("backbone")
+        slow = seconds > _HOUR and self.photographs and not self.config.package_setting("backbone")
         if slow and not self.warned:
             self.warned = True
             warn(

@@ -63,7 +63,7 @@ class _Run:
             check_continues(saved, trainer.spans)
             if backbone != saved.backbone:
                 raise DGWError(
-                    f"Cannot resume {out}: the weights of the backbone {config.shared('backbone')} "
+                    f"Cannot resume {out}: the weights of the backbone {config.backbone} "
                     "have changed. Restore them, or start again with --force in place of --resume."
                 )
             trainer.load_state(progress.state, saved.trained_steps)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from dgw_interp.config.base import ADDED, Config
+from dgw_interp.config.base import Config
 from dgw_interp.config.rule import SelectionRule
 from dgw_interp.config.selection import rule_named
 from dgw_interp.data import Dataset
@@ -100,8 +100,7 @@ def inferred_groups(trainer: Trainer, validation: Split, inputs: np.ndarray) -> 
         ]
     if parts[0] is not None:
         return torch.cat(parts).long().cpu().numpy()
-    settings = {item.name: getattr(config, item.name) for item in fields(Config)}
-    settings |= {name: config.shared(name) for name in ADDED}
+    settings = {item.name: config.package_setting(item.name) for item in fields(Config)}
     steps = min(1000, max(50, config.steps // 10))
     settings |= {"method": "vanilla", "steps": steps, "decay": 1.0, "selection": "last"}
     vanilla = Config.from_dict(settings)

@@ -53,7 +53,7 @@ class Trainer:
         method.prepare(train)
         place(method, device)
         method.train()
-        if config.shared("precision") == "bf16":
+        if config.package_setting("precision") == "bf16":
             train_encoders_in_bf16(method, device)
         if isinstance(method.preprocess, Frozen):
             method.preprocess.prepare(train, scored)

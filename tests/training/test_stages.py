@@ -1,9 +1,10 @@
 """Stages, samplers and optimisers, and resuming through them."""
 
+import json
 import os
 import shutil
 import signal
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, make_dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -227,6 +228,7 @@ class WithFields(dgw.Config):
     optimiser: str = "lion"
     momentum: float = 5.0
     backbone: int = 3
+    shared: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -238,14 +240,23 @@ class WithAttributes(dgw.Config):
     def backbone(self):
         return 3
 
+    def precision(self):
+        return "Neither a setting nor JSON."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Derived(WithAttributes):
+    depth: int = 2
+
 
 class Undecorated(dgw.Config):
     optimiser: str = "lion"
     momentum: float = 5.0
     backbone: int = 3
+    precision = property(lambda self: torch.float16)
 
 
-@pytest.mark.parametrize("kind", [WithFields, WithAttributes, Undecorated])
+@pytest.mark.parametrize("kind", [WithFields, WithAttributes, Derived, Undecorated])
 def test_a_plugin_keeps_its_own_use_of_names_that_the_package_took_later(tmp_path, kind):
     class Earlier(dgw.Method):
         config_type = kind
@@ -270,3 +281,26 @@ def test_a_plugin_keeps_its_own_use_of_names_that_the_package_took_later(tmp_pat
     assert record.history == train(tiny_config("vanilla"), tmp_path / "vanilla").history
     assert record.usage.training_bias_labels is None
     assert dgw.load(tmp_path / "mine").record == record
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (int | None, 0.5),
+        (float | None, "auto"),
+        (list[int], [0.5, 1]),
+        (dict[int, float], {"0": 1}),
+        (set[int], [1, 2]),
+        (Path, "a/b"),
+        (torch.dtype, "float32"),
+        (tuple, None),
+        (tuple, (1, 2)),
+        (tuple[int, ...], (1, 2, 3)),
+        (tuple[float, list[int]], (1.0, [0.5])),
+    ],
+)
+def test_a_setting_that_loosely_fits_its_annotation_comes_back_as_it_was(kind, value):
+    own = [("own", kind, field(default_factory=lambda: value))]
+    loose = make_dataclass("Loose", own, bases=(dgw.Config,), frozen=True, kw_only=True)
+    stored = json.loads(json.dumps(loose().to_dict()))
+    assert repr(loose().own) == repr(loose.from_dict(stored).own) == repr(value)

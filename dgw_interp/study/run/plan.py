@@ -48,7 +48,9 @@ class Plan:
     def network(self, point: Point) -> str | None:
         """A point's encoder, and the frozen backbone under it."""
         if config := self.config(point):
-            return " on ".join(filter(None, (config.encoder, Path(config.shared("backbone")).name)))
+            return " on ".join(
+                filter(None, (config.encoder, Path(config.package_setting("backbone")).name))
+            )
         return None
 
     def name(self, point: Point) -> str:
