@@ -59,7 +59,8 @@ class Memory:
     def _recall(self, images: Pixels) -> dict[str, Tensor]:
         if torch.is_grad_enabled() or not len(images):
             return {}
-        keys = [hashlib.sha256(one).digest() for one in images.cpu().contiguous().numpy()]
+        kind = f"{images.shape[1:]}{images.dtype}".encode()
+        keys = [hashlib.sha256(one).digest() + kind for one in images.cpu().contiguous().numpy()]
         if new := [at for at, key in enumerate(keys) if key not in self.known]:
             outputs = self._compute(images if len(new) == len(keys) else images[new])
             if self.bytes > MAX_BYTES and len(new) == len(keys):

@@ -71,9 +71,11 @@ class TrainedSubject(Subject):
     def logits_and_features(self, images: Pixels) -> dict[str, Tensor]:
         """With a bias head's logits too, under `bias logits`, where they cost no other pass."""
         method, features = self.module, self.features(images)
-        if method.can_classify:
+        # A plug-in's own `logits` or `features` need not agree with its heads.
+        ours = all(f.__module__.startswith("dgw_interp.") for f in (method.logits, method.features))
+        if ours and method.can_classify:
             logits = {name: self.classify(features, name) for name in self.branches}
-        elif type(method).logits is Method.logits:
+        elif ours and type(method).logits is Method.logits:
             logits = {name: method.heads[name](features[name]) for name in self.branches}
         else:
             logits = {"intrinsic": self.logits(images)}

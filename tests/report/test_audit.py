@@ -217,6 +217,20 @@ def test_remembered_outputs_are_those_of_the_model_from_one_pass(method):
     assert "logits" not in vars(subject)
 
 
+def test_remembered_logits_are_a_plugin_s_own_whatever_it_calls_features():
+    subject = load(FIXTURES / "vanilla.safetensors")
+
+    class Shifted(type(subject.module)):
+        def features(self, images):
+            return {name: values + 1 for name, values in super().features(images).items()}
+
+    subject.module.__class__ = Shifted
+    images = np.random.default_rng(0).integers(0, 256, (4, 3, *subject.image_size), dtype=np.uint8)
+    expected = subject.collect(subject.logits, images)
+    with Memory(subject).in_use():
+        np.testing.assert_allclose(subject.collect(subject.logits, images), expected)
+
+
 def test_the_page_opens_with_the_shortcut_its_cost_and_the_next_command(biased):
     made = audit(biased, analyses=(), limit=200)
     first = made.html().partition("<body>")[2].partition("<summary>The evidence")[0]
