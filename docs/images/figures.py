@@ -1,4 +1,4 @@
-"""Draw masks.png, and paper.png: each kind of figure at both widths in a two-column document.
+"""Draw masks.png, and paper*.png: each kind of figure at both widths on two-column pages.
 
 Needs MNIST, pdflatex and pdftoppm: `python docs/images/figures.py [FOLDER]`, from the project's
 root. FOLDER keeps the figures and paper.pdf.
@@ -13,16 +13,15 @@ import numpy as np
 from PIL import Image, ImageOps
 
 import dgw_interp as dgw
-from dgw_interp.analysis.result import Result
 from dgw_interp.data import load_dataset
-from dgw_interp.plots import curves
+from dgw_interp.study.figures.curves import Curves, History
 
 HERE = Path(__file__).parent
 NAMES = {"cmnist-0.5": "Colored MNIST", "decoy-mnist-0.5": "Decoy MNIST"}
 NAMES |= {"cmnist-0.5-vanilla": "Vanilla", "cmnist-0.5-lfa": "LFA", "cmnist-0.5-dgw": "DGW"}
 NAMES |= {"decoy-mnist-0.5-dgw-spatial": "spatial DGW"}
 PREAMBLE = r"""\documentclass[10pt,twocolumn]{article}
-\usepackage[letterpaper,textwidth=6.75in,textheight=10in,columnsep=0.25in]{geometry}
+\usepackage[letterpaper,textwidth=6.75in,textheight=10.6in,columnsep=0.25in]{geometry}
 \usepackage{mathptmx,graphicx}
 \pagestyle{empty}
 \makeatletter
@@ -34,30 +33,22 @@ PREAMBLE = r"""\documentclass[10pt,twocolumn]{article}
 \renewcommand{\@makecaption}[2]{\vskip 4pt{\small #1. #2\par}}\makeatother
 \begin{document}
 """
-TEXT = (
-    "This paragraph is set in 10-point Times, in the columns of a conference paper. Each figure "
-    "is included at its own size, with the caption that was computed for it.\n"
-)
 
 
-class StoredCurves(Result):
-    """The curves that the Colored MNIST study rendered."""
+def stored_curves():
+    """The curves of the Colored MNIST study."""
+    stored = json.loads(Path("figures/cmnist-cpu/curves.json").read_text())
 
-    stem = "curves"
+    def history(index, curve):
+        steps = [run["kept_step"] for run in stored["runs"] if run["run"] == curve["run"]]
+        values = np.array(curve.pop("accuracy"))
+        kept = [(at, row[curve["steps"].index(at)]) for at, row in zip(steps, values, strict=True)]
+        return History(
+            index=index, values={"accuracy": values}, kept={"accuracy": np.array(kept)}, **curve
+        )
 
-    def to_dict(self):
-        return json.loads(Path("figures/cmnist-cpu/curves.json").read_text())
-
-    def plot(self, ax=None):
-        lines = [
-            curves.Curve(
-                label=c["label"], index=n, steps=c["steps"], values=np.array(c["accuracy"])
-            )
-            for n, c in enumerate(self.to_dict()["curves"])
-        ]
-        chart = curves.Chart("Test accuracy (%)", lines, True)
-        caption = "Training on Colored MNIST. Lines are means over seeds, and bands their range."
-        return curves.draw(ax, [chart], "", caption, self.look)
+    histories = [history(*each) for each in enumerate(stored["curves"])]
+    return Curves(data="cmnist-0.5", histories=histories, metrics=["accuracy"], split="test")
 
 
 def results():
@@ -74,7 +65,7 @@ def results():
         "reliability": dgw.CalibrationPanels(
             [dgw.calibration(model, colours, resamples=0) for model in models]
         ),
-        "curves": StoredCurves(),
+        "curves": stored_curves(),
         "swap": dgw.swap(models[2], colours, steps=1000),
         "attribution": dgw.attribute(spatial, squares, images=10, methods=METHODS, checks=()),
         "latent": dgw.masks(models[2], some.sample(300), by="bias", sample=100),
@@ -84,11 +75,10 @@ def results():
 METHODS = ("integrated-gradients", "occlusion")
 PAGES = [
     ("masks", "tsne curves cka reliability"),
-    ("reliability", "swap masks"),
-    ("tsne cka", ""),
+    ("reliability", "swap attribution"),
     ("attribution curves", ""),
-    ("swap", ""),
-    ("", "attribution latent"),
+    ("swap cka", ""),
+    ("tsne", "latent masks"),
 ]
 """On each page, the figures as wide as the page, and those as wide as a column."""
 
@@ -102,19 +92,17 @@ def typeset(found, folder):
     body = []
     for wide, narrow in PAGES:
         body += [r"\twocolumn[{", *(snippet(name, "page") for name in wide.split()), "}]\n"]
-        body += [snippet(name, "column") for name in narrow.split()] or [TEXT]
+        body += [snippet(name, "column") for name in narrow.split()] or [r"\null"]
     (folder / "paper.tex").write_text(PREAMBLE + "".join(body) + "\\end{document}\n")
     for command in (
         "pdflatex -interaction=nonstopmode paper.tex",
-        "pdftoppm -r 110 -png paper.pdf p",
+        "pdftoppm -r 390 paper.pdf p",
     ):
         subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
-    pages = [Image.open(path).crop((70, 20, 865, 1170)) for path in sorted(folder.glob("p-*.png"))]
-    pages = [ImageOps.expand(page, 2, "silver") for page in pages]
-    sheet = Image.new("RGB", (2 * pages[0].width, -(-len(pages) // 2) * pages[0].height), "white")
-    for at, page in enumerate(pages):
-        sheet.paste(page, (at % 2 * page.width, at // 2 * page.height))
-    sheet.save(HERE / "paper.png", optimize=True)
+    for number, name in enumerate(["paper", *(f"paper-{n}" for n in range(2, len(PAGES) + 1))], 1):
+        page = Image.open(folder / f"p-{number}.ppm").reduce(3)  # Fine gaps stay even.
+        page = ImageOps.expand(page.crop(ImageOps.invert(page).getbbox()), 40, "white")
+        page.save(HERE / f"{name}.png", optimize=True)
     (masks,) = found["masks"].styled(width="page").rendered().values()
     (HERE / "masks.png").write_bytes(masks.files["png"])
 
