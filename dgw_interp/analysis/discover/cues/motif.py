@@ -23,7 +23,8 @@ _REFINED = 3
 """Examples of each class that are followed up, off the object and again on it."""
 _REACH = 4
 """How many cells a motif may extend from its best match."""
-_LARGEST_MARK = 0.2
+_LARGEST_STAMP, _LARGEST_MARK = 0.2, 0.05
+"""Shares of the picture. Anything larger that is no stamp is a stretch of sea or sky."""
 _OFF_OBJECT, _ON_OBJECT = 0.2, 0.75
 """Between these shares on the object, only a stamp is a mark. Above, it may be the object's own."""
 _STAMPED = 0.75
@@ -143,11 +144,11 @@ def _classify(motif: Motif, survey: Survey) -> bool:
     bearers = motif.source.take(motif.bearers[:40])
     cells = motif.cells(bearers).float()
     on_object = float(edits.mean_within(bearers.object, cells).mean())
-    small = cells.mean() <= _LARGEST_MARK
-    if small and on_object < _ON_OBJECT and _likeness(motif, bearers) >= _STAMPED:
+    area = float(cells.mean())
+    if area <= _LARGEST_STAMP and on_object < _ON_OBJECT and _likeness(motif, bearers) >= _STAMPED:
         return True
     if survey.locator.no_object or on_object < _OFF_OBJECT:
-        return bool(small) and not survey.locator.no_object
+        return area <= _LARGEST_MARK and not survey.locator.no_object
     motif.kind, motif.order, motif.suspicious = "part", 50, False
     motif.phrase = "a part of the object"
     return True
