@@ -66,9 +66,9 @@ def _matrix(weight: Tensor, size: Pair, stride: Pair, padding: Pair) -> Tensor:
     outputs, inputs, kernel_y, kernel_x = weight.shape
     rows = (size[0] + 2 * padding[0] - kernel_y) // stride[0] + 1
     columns = (size[1] + 2 * padding[1] - kernel_x) // stride[1] + 1
-    matrix = torch.zeros((rows, columns, outputs, *size, inputs), dtype=weight.dtype)
+    matrix = torch.empty((rows, columns, outputs, *size, inputs), dtype=weight.dtype)
     for row, column, y, x in product(*map(range, (rows, columns, *size))):
         i, j = y + padding[0] - row * stride[0], x + padding[1] - column * stride[1]
-        if 0 <= i < kernel_y and 0 <= j < kernel_x:
-            matrix[row, column, :, y, x] = weight[:, :, i, j]
+        reaches = 0 <= i < kernel_y and 0 <= j < kernel_x
+        matrix[row, column, :, y, x] = weight[:, :, i, j] if reaches else 0
     return matrix
