@@ -54,7 +54,9 @@ def distinct(names: Sequence[str]) -> tuple[str, ...]:
 def own_names(module: nn.Module) -> tuple[str, ...] | None:
     """The names that a module or a network in it carries, unless its head has another size."""
     maps = [part for part in module.modules() if isinstance(part, nn.Linear | nn.Conv2d)]
-    widths = {max(2, getattr(m, "out_features", 0) or m.out_channels) for m in maps[-3:]}  # type: ignore[arg-type]
+    widths = {
+        max(2, m.out_features if isinstance(m, nn.Linear) else m.out_channels) for m in maps[-3:]
+    }
     for part in module.modules():
         for names in _carried(part):
             unnamed = all(re.fullmatch(rf"(LABEL_)?{i}", name) for i, name in enumerate(names))

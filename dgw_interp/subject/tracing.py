@@ -61,7 +61,8 @@ class Trace:
             return
         if kind == "addmm":
             arguments = [*arguments[1:3], arguments[0]]
-        source, weight, bias = [*arguments, None, None][:3]
+        padded: list[Any] = [*arguments, None, None]
+        source, weight, bias = padded[:3]
         if kind in _CONVOLUTIONS:
             self.area = max(self.area, source.shape[2:].numel())
         elif sum(side > 1 for side in output.shape[1:]) > 1:
