@@ -30,12 +30,13 @@ def read_text(path: Path, limit: int = 2**20) -> str:
     from charset_normalizer import from_bytes
 
     try:
+        size = path.stat().st_size  # That of a pipe is 0.
         with path.open("rb") as file:
-            raw = file.read(limit + 1)
+            raw = b"" if size > limit else file.read(size or limit + 1)
     except OSError as error:
         raise DGWError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if len(raw) > limit:
-        raise DGWError(f"{path} is past the limit of {limit / 2**20:g} MiB. Check the path.")
+    if max(size, len(raw)) > limit:
+        raise DGWError(f"{path} is past the limit of {limit:,} bytes. Name a smaller file.")
     found = from_bytes(raw, threshold=2, cp_isolation=_candidates(raw)).best()
     if found is None or "\0" in str(found):
         raise DGWError(
