@@ -165,13 +165,15 @@ def test_several_and_continuous_bias_columns(tmp_path, clean, cli):
     assert "by age" in cli("data", "describe", "--data", table, "--bias-column", "sex", "age").out
 
 
-def test_several_values_may_go_with_a_class(tmp_path):
+def test_several_values_may_go_with_a_class(tmp_path, cli):
     body = [(f"{n}.png", n % 2, "ACBDACBDE"[n % 4 if n < 72 else 8]) for n in range(80)]
     for n, (path, *_) in enumerate(body):
         save(tmp_path / path, n)
     train = dataset(write_table(tmp_path, [("path", "label", "bias"), *body])).train
     assert train.goes_with.tolist() == [[1, 1, 0, 0, 0], [0, 0, 1, 1, 0]]
     assert (train.conflicting == (train.bias == 4)).all()
+    cli("data", "export", "--data", tmp_path / "labels.csv", "--out", tmp_path / "set")
+    assert (dataset(tmp_path / "set").train.conflicting == train.conflicting).all()
     moved = train.with_classes(("1", "new", "0"), [2, 0])
     assert (moved.conflicting == train.conflicting).all() and not moved.goes_with[1].any()
     first = train.take(np.flatnonzero(train.labels == 0)).with_classes(("new", "0"), [1, -1])

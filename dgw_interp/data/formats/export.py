@@ -1,5 +1,6 @@
 """Writing a data set as PNG files in the layout that Lee et al. (2021) released."""
 
+import json
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -8,11 +9,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from dgw_interp.data.formats.release import NAMES_FILE
+from dgw_interp.data.formats.release import NAMES_FILE, read_names
 from dgw_interp.data.io import cache
 from dgw_interp.data.io.progress import counted
 from dgw_interp.data.sets import SPLITS, Dataset
-from dgw_interp.data.split import Split
+from dgw_interp.data.split import Aligned, Split
 from dgw_interp.errors import DGWError
 from dgw_interp.files import to_json
 
@@ -33,6 +34,9 @@ def export(dataset: Dataset, out: Path) -> list[Path]:
     percent = dataset.recipe.conflict
     percent = round(100 * train.conflicting.mean(), 2) if percent is None else percent
     ratio = np.format_float_positional(percent, trim="-") + "pct"
+    table = (
+        {"goes_with": train.goes_with.tolist()} if isinstance(train.aligned_bias, Aligned) else {}
+    )
     names = to_json(
         {
             "family": dataset.family,
@@ -40,6 +44,8 @@ def export(dataset: Dataset, out: Path) -> list[Path]:
             "bias_names": train.bias_names,
             "aligned_bias": train.aligned_bias,
             "test": cache.hashed(cache.digest(test.images), test.labels.tolist()),
+            "attribute": train.attribute,
+            **table,
         }
     )
     # BFFHQ has one ratio, and keeps its validation images beside it.
@@ -50,7 +56,9 @@ def export(dataset: Dataset, out: Path) -> list[Path]:
 
     scratch = out / f".{secrets.token_hex(4)}.partial"
     try:
-        shared = (out / NAMES_FILE).is_file() and (out / NAMES_FILE).read_text() == names
+        # An older export has fewer keys.
+        before = read_names(out / NAMES_FILE)
+        shared = bool(before) and before.items() <= json.loads(names).items()
         parts = [p for p in SPLITS if not (p == "test" and shared and (out / "test").is_dir())]
         new = [] if shared else [NAMES_FILE]
         new += dict.fromkeys(places[part].partition("/")[0] for part in reversed(parts))

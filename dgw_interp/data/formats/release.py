@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dgw_interp.config.data import DataSpec, parse_conflict
 from dgw_interp.data.formats import folders
 from dgw_interp.data.formats.found import Found
@@ -15,6 +17,7 @@ from dgw_interp.data.formats.rows import Listing, Row
 from dgw_interp.data.io import limits
 from dgw_interp.data.io.progress import note
 from dgw_interp.data.planting.painting import PALETTE
+from dgw_interp.data.split import Aligned
 from dgw_interp.errors import DGWError, MissingDataError
 from dgw_interp.text import read_text
 
@@ -127,7 +130,7 @@ def list_release(folder: Path, conflict: float | None) -> Release:
     )
 
     family = next((name for name in FAMILIES if name in top.name.lower()), "other")
-    known = _read_names(top / NAMES_FILE) or (_KNOWN.get(family, {}) if classes == 10 else {})
+    known = read_names(top / NAMES_FILE) or (_KNOWN.get(family, {}) if classes == 10 else {})
     class_names = _names(known.get("class_names"), classes)
     bias_names = _names(
         known.get("bias_names"), values if "aligned_bias" in known else max(values, classes)
@@ -148,7 +151,8 @@ def list_release(folder: Path, conflict: float | None) -> Release:
             splits=("train", "test"),
             class_names=class_names,
             bias_names=bias_names,
-            aligned_bias=tuple(aligned),
+            aligned_bias=_with_table(aligned, known.get("goes_with"), len(bias_names)),
+            attributes=(str(known["attribute"]),) if known.get("attribute") else (),
         ),
         conflict,
         known.get("family", family),
@@ -169,11 +173,19 @@ def _rows(top: Path, part: str, paths: list[Path]) -> list[Row]:
     return [row for *_, row in sorted(keyed)]
 
 
+def _with_table(aligned: list[int], goes_with: Any, values: int) -> tuple[int, ...]:
+    """The aligned values, with all the others that go with each class if those were written."""
+    table = np.array(goes_with, object)
+    fits = table.shape == (len(aligned), values)
+    return Aligned.of(aligned, table.astype(bool)) if fits else tuple(aligned)
+
+
 def _names(known: list[str] | None, count: int) -> tuple[str, ...]:
     return tuple(known if known and len(known) >= count else map(str, range(count)))
 
 
-def _read_names(path: Path) -> dict[str, Any]:
+def read_names(path: Path) -> dict[str, Any]:
+    """What `data export` wrote beside the images, if anything."""
     if not path.is_file():
         return {}
     try:
