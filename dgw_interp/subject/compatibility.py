@@ -205,8 +205,9 @@ def _warn_of_other_data(subject: Subject, split: Split, dataset: Dataset | None)
             )
         elif dataset and dataset.recipe == trained:
             warn(
-                f"The files of {name} have changed since {subject.name} was trained. If any were "
-                "added or removed, its splits were drawn anew, and test on training images."
+                f"The images of {name} have changed since {subject.name} was trained"
+                f"{trained.why_changed(trained)}. If any were added or removed, its splits were "
+                "drawn anew, and test on training images."
             )
     if trained.base == "mnist" and name.startswith(EMBEDDED):
         if not trained.without_embedded_test:
