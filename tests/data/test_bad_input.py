@@ -163,7 +163,7 @@ def test_an_image_past_the_limit(describe, table, tmp_path):
 def test_tables_past_the_limits(describe, table, tmp_path, monkeypatch):
     with (tmp_path / "huge.csv").open("wb") as file:
         file.truncate(limits.TABLE_BYTES + 1)
-    assert describe("huge.csv").refused("limit of 256 MiB")
+    assert describe("huge.csv").refused("limit of 268,435,456")
     (tmp_path / "long.csv").write_text("path,label\n" + "a,b\n" * (limits.IMAGES + 1))
     assert describe("long.csv").refused("limit of 2,000,000")
     many = [["images/00.png", number] for number in range(limits.CLASSES + 1)]

@@ -42,6 +42,8 @@ FORMS = {
     "one-hot": joined(
         [("image", "male", *CLASSES), *((p, 1, float(y == "cat"), y == "dog") for p, y in ROWS)]
     ),
+    "a heading like a file": joined([("path", "label", "a.jpg"), *((*row, 1) for row in ROWS)]),
+    "joined": joined([("path", "label", "x"), *ROWS[:9], ("path", "label", "z"), *ROWS[9:]]),
     "json lines": "".join(json.dumps(row) + "\n" for row in records()),
     "json": json.dumps(records(), indent=1),
 }
@@ -70,6 +72,8 @@ def relabelled(tmp_path, labels, **options):
 def test_numbers_and_gaps_among_labels(tmp_path, clean):
     assert relabelled(tmp_path, ["0", "1", "0.0", "1.0"]).fingerprint == clean.fingerprint
     assert relabelled(tmp_path, ["0.0", "1.0"]).train.class_names == ("0.0", "1.0")
+    for names in (("1", "1,000"), ("20", "2E1"), ("1", "2", "None")):
+        assert relabelled(tmp_path, [f'"{name}"' for name in names]).train.class_names == names
     for gap in ("nan", "NA", "#N/A"):
         with pytest.raises(DGWError, match=f"6 of the 20 .*no label: it says {gap}"):
             relabelled(tmp_path, ["0", "1", gap])

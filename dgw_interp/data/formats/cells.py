@@ -19,6 +19,7 @@ GAPS = {
 }
 UNKNOWN = "unknown"
 _NUMBER = re.compile(r"[-+]?((0|[1-9]\d{0,17})([.,]\d*)?|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
+_UNSURE = re.compile(r"\d+(,000|[eE]\d+)")  # A thousand, or a well such as 2E1.
 _CODES = re.compile(
     r"(?i)^a$|(id|idx|code|label|class|category|type|bias|place|attribute|spurious|confounder"
     r"|site|hospital|cent(er|re)|location|country|region|domain|group|source|camera|scanner"
@@ -52,7 +53,7 @@ def warn_of_strays(values: Sequence[str], column: str, source: str) -> None:
 
 def one_spelling(values: Sequence[str]) -> list[str]:
     """A numeric column in which 1 and 1.0 both occur, with every whole number written as 1."""
-    found = numbers(values)
+    found = {cell: n for cell, n in numbers(values).items() if not _UNSURE.fullmatch(cell)}
     whole = {cell: str(int(n)) for cell, n in found.items() if n.is_integer() and abs(n) < 2**53}
     if len(set(whole.values())) == len(whole):
         return list(values)

@@ -162,10 +162,13 @@ def _listing(table: Table, at: dict[str, int], folder: Path, verbatim: bool) -> 
         ]
         for one in groups
     ]
-    gaps = cells.GAPS if cells.numbers(labels) and not verbatim else ()
+    # Beside grades 1 and 2, None is as likely a grade. It is kept, with a warning.
+    gaps = cells.GAPS - {"none"} if cells.numbers(labels) and not verbatim else ()
     cells.warn_of_strays(labels, "label", str(table.path))
-    rows = []
+    rows, header = [], [table.names[at[role]] for role in ("path", "label") if role in at]
     for n, (line, whole) in enumerate(zip(table.lines, table.rows, strict=True)):
+        if [paths[n], labels[n]] == header:
+            continue  # The header of a joined file whose other columns differ.
         own, fault = [column[n] for column in values], ""
         if any(map(clean, whole[len(table.names) :])):
             fault = "more cells than the header has"

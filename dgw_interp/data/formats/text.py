@@ -64,10 +64,11 @@ def read_table(path: Path, known: Callable[[Sequence[str]], int]) -> Table:
                 [line[:65536].strip(" ")], delimiter=delimiter, skipinitialspace=True
             )
             names = list(map(clean, next(cells)))
-            is_row = any(map(is_image, names[:1] if delimiter == " " else names))
+            roles = known(names)
+            is_row = roles < 2 and any(map(is_image, names[:1] if delimiter == " " else names))
             # The words of a title must not pass for a header that is separated by spaces.
             columns = 0 if delimiter == " " and not is_row else min(len(names), 2)
-            score = (0 if is_row else known(names), columns)
+            score = (0 if is_row else roles, columns)
             if any(names) and score > best_score:
                 best, best_score = (delimiter, number, names, is_row), score
     if best is None:
