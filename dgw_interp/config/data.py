@@ -22,6 +22,12 @@ SCENE_SIDE = 168
 COLUMNS = ("path_column", "label_column", "bias_column", "split_column", "group_column")
 TABLE_OPTIONS = (*COLUMNS, "mask_column", "bias_bins", "image_root")
 MAX_IMAGE_SIZE = 1024
+_RANGES = {
+    "seed": Interval(ge=0, le=2**63 - 1),
+    "level": Interval(ge=1, le=5),
+    "image_size": Interval(ge=8, le=MAX_IMAGE_SIZE),
+    "bias_bins": Interval(ge=0, le=100),
+}
 Text = Annotated[str, Predicate(lambda text: 0 < len(text) <= 4096 and "\0" not in text)]
 
 
@@ -58,6 +64,10 @@ def flag(name: str) -> str:
 def _say(name: str, problem: Problem) -> str:
     if problem.kind == "literal_error":
         return str(unknown(flag(name), str(problem.value), re.findall(r"'(\w+)'", problem.cause)))
+    if problem.kind.endswith("than_equal"):
+        return (
+            f"{flag(name)} must lie within the limits of {_RANGES[name].ge} and {_RANGES[name].le}."
+        )
     cause = "it should be 1 to 4,096 characters" if "predicate" in problem.kind else problem.cause
     return f"{flag(name)} cannot be {problem.value!r:.60}: {cause}."
 
@@ -70,7 +80,7 @@ class DataSpec:
     """A set's name, or the absolute path of a folder or label table."""
     conflict: float | None = None
     """The percentage of training images that contradict a planted bias."""
-    seed: Annotated[int, Interval(ge=0, lt=2**63)] = 0
+    seed: Annotated[int, _RANGES["seed"]] = 0
     """Seeds planting and splitting. It is independent of the training seed."""
     plant: Literal["colour", "square", "corruption", "background", "watermark"] | None = None
     """The bias to plant: colour, square, corruption, background or watermark."""
@@ -82,9 +92,9 @@ class DataSpec:
     """Leave the test digits of the embedded sets out of MNIST's training images."""
     corruptions: Literal["printed", "type0", "type1"] = "printed"
     """Which corruption goes with which class: printed, type0 or type1."""
-    level: Annotated[int, Interval(ge=1, le=5)] = 5
+    level: Annotated[int, _RANGES["level"]] = 5
     """The strength of the corruptions, from 1 to 5."""
-    image_size: Annotated[int, Interval(ge=8, le=MAX_IMAGE_SIZE)] | None = None
+    image_size: Annotated[int, _RANGES["image_size"]] | None = None
     """Resize every image to this many pixels a side."""
     pixel_range: tuple[float, float] | None = None
     """The values in the image files that become black and white."""
@@ -92,7 +102,7 @@ class DataSpec:
     label_column: Text | None = None
     bias_column: Text | Annotated[tuple[Text, ...], MinLen(2)] | None = None
     """One column, or several, of which the first is the split's `bias`."""
-    bias_bins: Annotated[int, Interval(ge=0, le=100)] | None = None
+    bias_bins: Annotated[int, _RANGES["bias_bins"]] | None = None
     """How many quantiles numeric bias columns are cut into; 0 keeps each number as a value."""
     split_column: Text | None = None
     group_column: Text | None = None

@@ -209,7 +209,8 @@ def test_ratios_of_a_generated_set_share_a_folder(cli, tmp_path):
     for conflict in (10, 90):
         made = cli("data", "export", *source, "--conflict", conflict, "--out", "set", "--json").json
         again = cli("data", "describe", "--data", f"set/{conflict}pct", "--json").json
-        assert [r | {"data": ""} for r in made["results"]] == [
+        # The layout has no place for regions.
+        assert [r | {"data": "", "regions": []} for r in made["results"]] == [
             r | {"data": ""} for r in again["results"]
         ]
     assert dataset("set", conflict=10).family == "cmnist"
