@@ -94,7 +94,7 @@ def _groups(grid: layout.Panels, ax: Axes, table: np.ndarray) -> None:
     heatmap.colour_bar(grid, ax, "Accuracy (%)", [0, 50, 100])
 
     def fit() -> None:
-        wide, tall = arrange.inner(ax).size / table.shape[::-1]
+        wide, tall = np.divide(arrange.inner(ax).size, table.shape[::-1])
         for number in ax.texts:
             number.set_visible(wide > 1.05 * text.width("100") and tall > text.line_height())
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.text import Text
-from matplotlib.transforms import Bbox, ScaledTranslation
+from matplotlib.transforms import Bbox, BboxBase, ScaledTranslation
 
 EDGE, GAP, BAND_GAP = 0.02, 0.07, 0.04
 TALLEST = 8.0
@@ -22,9 +22,9 @@ def root(artist: Any) -> Any:
     return artist.figure.figure
 
 
-def inches(box: Bbox, artist: Any) -> Bbox:
+def inches(box: BboxBase, artist: Any) -> Bbox:
     """A box in pixels, in inches."""
-    return Bbox(box.get_points() / root(artist).dpi)
+    return Bbox(np.asarray(box.get_points()) / root(artist).dpi)
 
 
 def inner(ax: Axes) -> Bbox:
@@ -41,8 +41,8 @@ def outer(ax: Axes) -> Bbox:
 
 def margins(axes: np.ndarray) -> np.ndarray:
     """What each axes' labels take to the left, below, to the right and above."""
-    found = [(outer(ax).extents - inner(ax).extents) * (-1, -1, 1, 1) for ax in axes.flat]
-    return np.maximum(found, 0).reshape(*axes.shape, 4)
+    found = np.array([np.subtract(outer(ax).extents, inner(ax).extents) for ax in axes.flat])
+    return np.maximum(found * (-1, -1, 1, 1), 0).reshape(*axes.shape, 4)
 
 
 def place(

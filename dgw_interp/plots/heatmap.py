@@ -65,7 +65,8 @@ def cells(ax: Axes, values: np.ndarray, colours: str, most: float, **options: An
 def colour_bar(grid: layout.Panels, ax: Axes, label: str, ticks: Sequence[float]) -> None:
     """A thin bar on the right of a heatmap."""
     dpi = arrange.root(ax).dpi_scale_trans
-    from_edge = blended_transform_factory(dpi + ScaledTranslation(1, 0, ax.transAxes), ax.transAxes)
+    within: Any = ax.transAxes
+    from_edge = blended_transform_factory(dpi + ScaledTranslation(1, 0, within), within)
     beside = ax.inset_axes((0.06, 0, 0.07, 1), transform=from_edge)
     bar = grid.figure.colorbar(ax.collections[0], cax=beside)
     bar.set_ticks(ticks, labels=[f"{tick:g}" for tick in ticks])

@@ -47,7 +47,7 @@ def across(target: Target, look: Look, least: float, margin: float = 0.5) -> int
 
 def rows_of(target: Target, look: Look, count: int, least: float) -> tuple[int, int]:
     """The rows and columns for `count` panels, in even rows of up to five."""
-    if isinstance(target, Sequence | np.ndarray) and np.size(target) == count:
+    if isinstance(target, Sequence | np.ndarray) and np.array(target, dtype=object).size == count:
         return np.atleast_2d(np.array(target, dtype=object)).shape  # type: ignore[return-value]
     rows = -(-count // min(5, across(target, look, least, 0.45)))
     return rows, -(-count // rows)

@@ -80,10 +80,10 @@ def sheet(
 
     for (row, column), shape in np.ndenumerate(shapes):
         wide = widths[column] if np.isnan(shape) else min(widths[column], shape)
-        tall = 1 if np.isnan(shape) else wide / shape
+        tall = 1 if np.isnan(shape) else float(wide / shape)
         x, y = (
             lefts[column] + (widths[column] - wide) / 2,
-            tops[row] + (1 - tall) / (1 + (not lines)),
+            float(tops[row] + (1 - tall) / (1 + (not lines))),
         )
         if (tile := _at(tiles, row, column)) is not None:
             # Smoothing would hide the very noise and blur that tell small images apart.

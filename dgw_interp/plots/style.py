@@ -150,7 +150,8 @@ def rendered(
     names, files = checked_formats(formats), {}
     dpi = dpi or (PAPER_DPI if inches else SCREEN_DPI)
     paper = settings(paper=True) | {"svg.fonttype": "none"} if inches else {}
-    with mpl.rc_context(_SAVING | paper):
+    chosen: Any = _SAVING | paper
+    with mpl.rc_context(chosen):
         figure = Figure(layout="constrained")
         if not notes:
             _BARE.add(figure)

@@ -50,5 +50,6 @@ def name(axis: Axis, names: Sequence[str], at: np.ndarray, room: float, fit: Fit
         label.set_fontsize(text.LARGE if isinstance(names[index], text.Symbol) else text.SMALL)
         label.set_linespacing(text.SPACING)
         if turned:
-            label.set_multialignment("left" if axis.get_ticks_position() == "top" else "right")
+            on_top = axis.axes.xaxis.get_ticks_position() == "top"
+            label.set_multialignment("left" if on_top else "right")
     return len(kept)
