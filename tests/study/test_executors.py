@@ -39,6 +39,7 @@ def running(pid):
 def test_workers_take_the_gpus_in_turn(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr("dgw_interp.devices._try_out", lambda _: None)
     assert local.worker_devices((), None) == ["cuda:0", "cuda:1"]
     assert local.worker_devices((), 3) == ["cuda:0", "cuda:1", "cuda:0"]
     assert local.worker_devices(["cuda:1"], 2) == ["cuda:1", "cuda:1"]
