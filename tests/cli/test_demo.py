@@ -3,18 +3,18 @@ from pathlib import Path
 
 import dgw_interp as dgw
 from dgw_interp.methods.vanilla import Vanilla
-from dgw_interp.report import audit
 
 
 def test_demo(cli, monkeypatch):
-    full = audit.audit
-    quick = {"analyses": ("eval", "masks"), "limit": 300}
-    monkeypatch.setattr(audit, "audit", lambda *arguments: full(*arguments, **quick))
-    reply = cli("demo", "--steps", 150, "--out", "here", "--json").json
-    vanilla, trained, pretrained = reply["results"]
-    assert min(vanilla["aligned_accuracy"], trained["aligned_accuracy"]) > 0.7
-    assert vanilla["verdict"] == "shortcut"
-    assert vanilla["conflicting_accuracy"] < 0.5 < 0.9 < pretrained["conflicting_accuracy"]
+    monkeypatch.setattr("dgw_interp.cli.demo._ANALYSES", ("eval",))
+    ran = cli("demo", "--steps", 200, "--out", "here", "--json")
+    reply = ran.json
+    biased, repaired, pretrained = reply["results"]
+    assert "Warning" not in ran.err
+    assert biased["verdict"] == "shortcut"
+    assert biased["conflicting_accuracy"] < 0.2 < 0.9 < biased["aligned_accuracy"]
+    assert repaired["conflicting_accuracy"] > 0.8
+    assert pretrained["conflicting_accuracy"] > 0.9
     assert all(Path(file).is_file() for file in reply["files"])
     assert "ships with the package" in Path("here/audit.html").read_text(encoding="utf-8")
 
