@@ -54,3 +54,17 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_readmes_figures_are_those_of_the_pages_that_it_cites():
+    results = (ROOT / "README.md").read_text(encoding="utf-8").split("\n## Results")[1]
+    # A table belongs to the paragraph above it.
+    claims = re.split(r"\n\n(?!\|)|\n(?=- )", results.split("\n## ")[0])
+    checked = 0
+    for claim in claims:
+        cited = (ROOT / link for link in re.findall(r"\]\(([^)#]+)", claim))
+        sources = " ".join(page.read_text(encoding="utf-8") for page in cited)
+        for figure in re.findall(r"\d+\.\d+|\d+ of \d+", claim):
+            assert re.search(rf"(?<![\d.]){re.escape(figure)}(?!\d)", sources), (figure, claim)
+            checked += 1
+    assert checked > 10
