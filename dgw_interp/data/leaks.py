@@ -94,7 +94,8 @@ def _thumbnails(images: Images) -> np.ndarray:
 def _nearest(held: np.ndarray, rows: np.ndarray, known: np.ndarray) -> list[tuple[int, int]]:
     """Those of `rows` that have a close match in `known`, each with the closest."""
     centred = known.astype(np.float32) - 128
-    lengths, found = (centred**2).sum(axis=1), []
+    lengths = (centred**2).sum(axis=1)
+    found: list[tuple[int, int]] = []
     for block in np.array_split(rows, 1 + len(rows) * len(known) // 2**22):
         own = held[block].astype(np.float32) - 128
         best = (lengths - 2 * own @ centred.T).argmin(axis=1)

@@ -19,9 +19,9 @@ def hook(method: Method, name: str) -> Callable[..., Any]:
     wanted = list(signature(getattr(Method, name)).parameters)[1:]
     kinds = [kind for kind in type(method).__mro__ if name in vars(kind)]
     for kind in kinds:
-        if not isroutine(defined := vars(kind)[name]):
+        if not isroutine(vars(kind)[name]):
             continue
-        function = defined.__get__(method, type(method))
+        function = vars(kind)[name].__get__(method, type(method))
         given = signature(function)
         fits = _takes(given, len(wanted))
         if fits and list(given.parameters)[: len(wanted)] == wanted:

@@ -40,8 +40,8 @@ class XRM(Method):
 
     def prepare(self, train: Split) -> None:
         self.twins = nn.ModuleList(another_network(self) for _ in range(2))
-        for *_, head in self.twins.children():  # type: ignore[misc]
-            for parameter in head.parameters():
+        for twin in self.twins:
+            for parameter in list(twin.children())[-1].parameters():
                 nn.init.zeros_(parameter)
         self.robust = RobustLoss(len(train), 2 * self.task.classes, self.config.eta)
         self.register_buffer("owner", torch.rand(len(train)) < 0.5, persistent=False)

@@ -32,7 +32,7 @@ class Muon(torch.optim.Adam):
     """
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             for filters in group["params"]:
                 if filters.ndim == 4 and filters.grad is not None:

@@ -115,7 +115,8 @@ def try_cue(
     rows, targets = (values[:most] for values in plan(cue, hosts, found, rng))
     if len(rows) < FEWEST_HOSTS:
         return None
-    moved, stayed, flips = np.zeros(0, bool), np.zeros(0, bool), []
+    moved, stayed = np.zeros(0, bool), np.zeros(0, bool)
+    flips: list[Flip] = []
     for part, edited, control in pairs(cue, hosts, rows, targets, found, rng):
         after, before = predict(edited), predict(control)
         moved = np.append(moved, after == targets[part])

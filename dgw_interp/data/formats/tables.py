@@ -96,7 +96,8 @@ def read(path: Path, recipe: DataSpec) -> Listing:
                 for name in (row.path, row.mask)
             )
             rows.append(row._replace(path=file, mask=mask, split=row.split or part))
-    labels, bias = (cells.one_spelling([row[at] for row in rows]) for at in (1, 2))
+    labels = cells.one_spelling([row.label for row in rows])
+    bias = cells.one_spelling([row.bias for row in rows])
     rows = [row._replace(label=y, bias=a) for row, y, a in zip(rows, labels, bias, strict=True)]
     top = Path(recipe.image_root or path)
     return replace(first, source=str(path), folder=top, rows=rows, splits=(), class_names=())
