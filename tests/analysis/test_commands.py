@@ -46,7 +46,9 @@ def test_checkpoints_share_their_data_and_get_distinct_files(cli, trained, monke
         ("b/m", "workspace", 40),
         ("a/m-2", "direct", 40),
     ]
-    assert sorted(reply["files"]) == sorted(map(str, Path("dgw-out").iterdir()))
+    # Programs unpack `files`, so captions join it only with --width.
+    captions = [file.replace(".png", ".caption.txt") for file in reply["files"] if ".png" in file]
+    assert sorted(reply["files"] + captions) == sorted(map(str, Path("dgw-out").iterdir()))
     assert json.loads(Path("dgw-out/eval-b-m.json").read_text()) == reply["results"][1]
 
 
