@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from functools import cache
 from hashlib import sha256
 from importlib import import_module, util
-from importlib.metadata import entry_points
 from pathlib import Path
 
 from dgw_interp.errors import DGWError
@@ -38,6 +37,8 @@ def load_plugins() -> None:
 
     A checkpoint never names code to run: the user does.
     """
+    from importlib.metadata import entry_points  # Slow to import, and --help needs none.
+
     for point in entry_points(group="dgw_interp.plugins"):
         _load(point.module)
     for name in filter(None, os.environ.get(VARIABLE, "").split(os.pathsep)):
