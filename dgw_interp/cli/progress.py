@@ -1,12 +1,10 @@
 """Training progress on standard error."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from dgw_interp.cli.reply import console, percent, text
 
@@ -23,39 +21,28 @@ def training_progress(label: str) -> Iterator["Watcher"]:
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         MofNCompleteColumn(),
-        TextColumn("{task.fields[status]}", markup=False),
+        left := TimeRemainingColumn(),
+        TextColumn("left, {task.fields[status]}", markup=False),
         console=out,
         transient=True,
         refresh_per_second=2,
+        speed_estimate_period=3600,
     )
     task = bar.add_task(label, total=None, status="")
-    first: list[tuple[int, float]] = []
 
     def watch(step: int, record: "Record") -> None:
-        if not first:
-            first.append((step, time.monotonic()))
-        total, (began, then) = record.config.steps, first[0]
-        left = (time.monotonic() - then) / max(1, step - began) * (total - step)
-        status = f"{timedelta(seconds=round(left))} left"
-        latest = record.history[-1] if record.history else None
-        if latest:
-            status += f", validation accuracy {percent(latest['validation']['accuracy'])}%"
-            if (rate := latest["validation"]["conflicting_accuracy"]) is not None:
+        total, status = record.config.steps, "not yet scored"
+        if latest := record.history and record.history[-1]["validation"]:
+            status = f"validation accuracy {percent(latest['accuracy'])}%"
+            if (rate := latest["conflicting_accuracy"]) is not None:
                 status += f" ({percent(rate)}% on conflicting)"
-        if out.is_terminal:
-            bar.update(task, completed=step, total=total, status=status)
-        elif record.trained_steps == step:
-            out.print(text(f"{label}: step {step}/{total}, {status}"), soft_wrap=True)
-
-    passing = [time.monotonic()]
+        bar.update(task, completed=step, total=total, status=status)
+        if record.trained_steps == step and not out.is_terminal:
+            line = f"{label}: step {step}/{total}, {left.render(bar.tasks[0])} left, {status}"
+            out.print(text(line), soft_wrap=True)
 
     def watch_backbone(done: int, total: int) -> None:
-        if not done:
-            passing[0] = time.monotonic()
-        left = (time.monotonic() - passing[0]) / max(1, done) * (total - done)
-        status = "images through the backbone"
-        status += f", {timedelta(seconds=round(left))} left" if done else ""
-        bar.update(task, completed=done, total=total, status=status)
+        bar.update(task, completed=done, total=total, status="passing images through the backbone")
 
     from dgw_interp.tokens.cache import progress
 
