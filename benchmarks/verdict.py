@@ -1,9 +1,10 @@
 """How often the verdict is right, on simulated tables of class by bias value.
 
-    python benchmarks/verdict.py [--trials 200] [--json FILE]
+    python benchmarks/verdict.py [--trials 200] [--json FILE] [--repainting]
 
 No model is run: each trial draws the number of right answers in each group, and passes those
-counts through the functions that `audit` uses.
+counts through the functions that `audit` uses. With --repainting it draws each image's answer
+under every value instead.
 """
 
 import argparse
@@ -11,13 +12,17 @@ import itertools
 import json
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from scipy.special import expit, logit
 
 from dgw_interp.analysis.evidence import Evidence, of_table
-from dgw_interp.analysis.verdict import decide
+from dgw_interp.analysis.repainting import repaint
+from dgw_interp.analysis.verdict import THRESHOLD, decide
+from dgw_interp.data import Split
 from dgw_interp.metrics.groups import Groups
 from dgw_interp.metrics.intervals import Estimate
 
@@ -130,6 +135,56 @@ def simulate(shape: tuple[int, int], size: str, model: str, trials: int) -> dict
     return shares | {name: counts[name] / count for name, count in tried.items()}
 
 
+def simulate_repainting(shape: tuple[int, int], model: str, trials: int) -> dict[str, float]:
+    """The share of trials with each verdict, for 2,000 images and at least 200 of each class.
+
+    A wrong answer names any other class. One image in ten draws its luck anew under each value.
+    """
+    (classes, values), pairs, counts = shape, paired(*shape), Counter()
+    rng, names = np.random.default_rng([*shape, *model.encode()]), tuple(map(str, range(100)))
+    labels = np.arange(max(2000, 200 * classes)) % classes
+    # The "images" are their own logits.
+    subject = SimpleNamespace(logits=None, collect=lambda _, images: images)
+    for trial in range(trials):
+        luck, fresh = rng.random((len(labels), 1)), rng.random((len(labels), values))
+        luck = np.where(rng.random(luck.shape) < 0.1, fresh, luck)
+        wrong = (labels + rng.integers(1, classes, len(labels))) % classes
+        rates = (HONEST | SHORTCUT)[model](pairs, rng)
+        answers = np.where(luck < rates[labels], labels[:, None], wrong[:, None])
+        bias = rng.integers(values, size=len(labels))
+        before = answers[np.arange(len(labels)), bias]
+        split = Split(
+            images=np.zeros((len(labels), 3, 1, 1), np.uint8),
+            labels=labels,
+            class_names=names[:classes],
+            bias=bias,
+            bias_names=names[:values],
+            aligned_bias=tuple(pairs.argmax(axis=1)),
+            repaint=lambda index, bias, answers=answers: np.eye(classes)[answers[index, bias]],
+        )
+        table = Groups.of(before == labels, labels, bias, shape)
+        found = evidence_of(table.hits, table.sizes, pairs)
+        painted = repaint(subject, split, before, trial, THRESHOLD)
+        counts[decide(replace(found, repainting=painted)).outcome] += 1
+    return {name: counts[name] / trials for name in ("shortcut", "clear")}
+
+
+def _repainting_table(trials: int) -> str:
+    header = ["Classes x values", "Shortcut called `clear`", "Honest called `shortcut`"]
+    lines = [[*header, "Found: every class", "Honest called `clear`"], ["---"] * 5]
+    for shape in ((2, 2), (2, 6), (10, 10), (100, 10)):
+        count = trials // 4 if shape[0] == 100 else trials
+        runs = {model: simulate_repainting(shape, model, count) for model in HONEST | SHORTCUT}
+        shares = (
+            max(runs[model]["clear"] for model in SHORTCUT),
+            max(runs[model]["shortcut"] for model in HONEST),
+            runs["every class"]["shortcut"],
+            runs["even"]["clear"],
+        )
+        lines.append([f"{shape[0]} x {shape[1]}", *(f"{100 * x:.3g}" for x in shares)])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
 def _table(found: dict[tuple, dict[str, float]]) -> str:
     header = ["Classes x values", "Images a group", "Shortcut called `clear`"]
     header += ["Honest called `shortcut`", "Coverage", "Found: every class", "Other pairs"]
@@ -154,7 +209,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=200, help="a quarter for 3,000 groups")
     parser.add_argument("--json", type=Path, help="write every case's shares here")
+    parser.add_argument("--repainting", action="store_true", help="simulate a planted bias")
     options, found = parser.parse_args(), {}
+    if options.repainting:
+        print(_repainting_table(options.trials))
+        return
     for shape, size, model in itertools.product(SHAPES, SIZES, HONEST | SHORTCUT):
         trials = options.trials // 4 if np.prod(shape) > 1000 else options.trials
         found[shape, size, model] = simulate(shape, size, model, trials)

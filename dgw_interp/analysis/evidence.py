@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dgw_interp.analysis.repainting import Pull, Repainted, Repainting
+from dgw_interp.analysis.repainting import Pull, Repainted, Repainting, Swing
 from dgw_interp.metrics.groups import Difference, Differences, Groups, Interaction, Pairs
 from dgw_interp.metrics.intervals import Estimate
 
@@ -93,6 +93,11 @@ class Evidence:
         towards = [self.class_names[at] for at in found.towards]
         return {"bias": self.bias_names[found.value], "towards": towards} | found.estimate.to_dict()
 
+    def _swing(self, found: Swing) -> dict[str, Any]:
+        values = [self.bias_names[at] for at in found.values]
+        numbers = {"accuracies": found.accuracies, "bound": found.bound}
+        return {"class": self.class_names[found.label], "values": values} | numbers
+
     def to_dict(self) -> dict[str, Any]:
         """Every estimate as JSON types, or None."""
         estimates = "gap class_gap worst_group harder flip_rate pull probe_baseline"
@@ -108,6 +113,7 @@ class Evidence:
             "contrast": contrast and [self._difference(d) for d in (contrast.loss, contrast.other)],
             "value_pulls": painted and [self._pull(each) for each in painted.value_pulls],
             "widest_pull": painted and self._pull(painted.widest),
+            "widest_swing": painted and self._swing(painted.swing),
             "probes": {branch: probe.to_dict() for branch, probe in self.probes.items()},
         }
 

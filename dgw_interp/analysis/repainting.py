@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from dgw_interp.data.split import Split
-from dgw_interp.metrics.intervals import TAIL, Estimate, net_shift, rate
+from dgw_interp.metrics.intervals import TAIL, Estimate, exact_bounds, net_shift, rate
 from dgw_interp.metrics.reliance import paired_difference
 from dgw_interp.subject.base import Subject
 
 _PER_VALUE = 1000
 """Images that are shown with each value; a fifth of that once the overall pull is plain."""
+_PER_GROUP = 60
+"""The fewest of them from each class, if it has so many."""
 _PER_CLASS = 200
 """Images of each class that are shown with the class's own value."""
 _BLOCK_BYTES = 2**26
@@ -39,6 +41,17 @@ class Pull:
     estimate: Estimate
 
 
+@dataclass(frozen=True, order=True)
+class Swing:
+    """The accuracies of one class's images when all get one value, and when all get another."""
+
+    bound: float
+    """The most by which they differ, with 99% confidence."""
+    label: int
+    values: tuple[int, int]
+    accuracies: tuple[float, float]
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Repainting:
     """The intervals of all values' pulls hold together, and so do those of all classes' gains."""
@@ -54,6 +67,9 @@ class Repainting:
     gain: Estimate
     """Accuracy with the class's own value, less that of the same images with another."""
     class_gains: dict[int, Estimate]
+    swing: Swing
+    """The one with the highest bound. All bounds must be low to clear a model, so trying many
+    makes a false `clear` no likelier, and they need no correction."""
     shown: Repainted
 
 
@@ -89,6 +105,18 @@ def _turns(labels: np.ndarray) -> np.ndarray:
     return turns
 
 
+def _swing(label: int, right: np.ndarray) -> Swing:
+    """From whether each image of a class (rows) is classified right with each value."""
+    images, rates = len(right), np.arange(len(right) + 1) / len(right)
+    low, high = exact_bounds(np.arange(images + 1), np.array(images), 0.01)
+    lost = right.T.astype(int) @ ~right
+    bounds = (lost - lost.T) / images + np.hypot((high - rates)[lost], (rates - low)[lost.T])
+    np.fill_diagonal(bounds, -1)
+    first, second = divmod(int(bounds.argmax()), len(bounds))
+    accuracies = float(right[:, first].mean()), float(right[:, second].mean())
+    return Swing(float(bounds.max()), int(label), (first, second), accuracies)
+
+
 def repaint(
     subject: Subject, split: Split, before: np.ndarray, seed: int, plain: float
 ) -> Repainting | None:
@@ -113,11 +141,12 @@ def repaint(
     turn, thrift = _turns(labels[rows]), 5 if pull.low >= plain else 1
 
     # Every class weighs the same, so that a value that is only harder pulls nowhere.
-    index, classes = rows[turn < _PER_VALUE / thrift / len(present)], len(partner)
+    index, classes = rows[turn < max(_PER_VALUE / len(present), _PER_GROUP) / thrift], len(partner)
     sizes, tail = np.bincount(row[index]), TAIL / (values * (classes + 1))
-    own, extremes = [], []
+    own, extremes, right = [], [], np.empty((len(index), values), bool)
     for value in range(values):
         now, then = both(index, np.full_like(index, value))
+        right[:, value] = now == labels[index]
         gained, lost = np.zeros((2, len(present), classes + 1))
         for counts, here, there in ((gained, now, then), (lost, then, now)):
             np.add.at(counts, (row[index], here), here != there)
@@ -136,6 +165,7 @@ def repaint(
         ]
         own += found[:1] if mates else []
         extremes += [each for each in found if each.towards]
+    swing = max(_swing(label, right[labels[index] == label]) for label in present)
 
     index = rows[turn < _PER_CLASS / thrift]
     now, then = (each == labels[index] for each in both(index, partner[labels[index]]))
@@ -154,7 +184,7 @@ def repaint(
     columns = np.sort(np.argsort(np.arange(values) != clearest.value, kind="stable")[:10])
     images = np.stack([split.repaint(np.full_like(columns, at), columns) for at in shown])
     return Repainting(
-        flip_rate=rate(after != before),
+        flip_rate=rate(after != before, split.group_ids),
         pull=pull,
         value_pulls=tuple(own),
         clearest=clearest,
@@ -164,6 +194,7 @@ def repaint(
             int(label): gain(slice(at, at + 1), TAIL / len(present))
             for at, label in enumerate(present)
         },
+        swing=swing,
         shown=Repainted(
             images=images,
             labels=labels[shown],

@@ -40,7 +40,7 @@ def gather(
     right, sizes = predictions == split.labels, np.bincount(split.labels)
     recalls = np.bincount(split.labels, right)[sizes > 0] / sizes[sizes > 0]
     shared: dict[str, Any] = {
-        "accuracy": rate(right),
+        "accuracy": rate(right, split.group_ids),
         "skill": float(recalls.mean() - 1 / len(recalls)),
         "seen": why_seen(subject, split, dataset),
     }

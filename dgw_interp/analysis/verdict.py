@@ -12,7 +12,7 @@ HEAVY = 0.5
 MAX_FLIPS = 0.25
 """A model whose predictions flip more often than this is not cleared, wherever they go."""
 CLASS_BOUND = 0.2
-"""Repainting must show that no single class gains this much from its own value."""
+"""Repainting must show that no class's accuracy differs this much between two values."""
 MIN_SKILL = 0.05
 """How far mean class accuracy must exceed chance for a clean result to mean anything."""
 
@@ -121,9 +121,10 @@ def _bounded_by_repainting(evidence: Evidence) -> bool:
     painted = evidence.repainting
     assert painted is not None
     overall = painted.pull, painted.gain, painted.widest.estimate
-    return all(each.within(THRESHOLD) for each in overall) and all(
-        each.within(CLASS_BOUND) and not each.beyond(THRESHOLD)
-        for each in painted.class_gains.values()
+    return (
+        all(each.within(THRESHOLD) for each in overall)
+        and painted.swing.bound < CLASS_BOUND
+        and not any(each.beyond(THRESHOLD) for each in painted.class_gains.values())
     )
 
 

@@ -79,9 +79,11 @@ class Words:
         """What the shortcut costs."""
         found, said = self.found, []
         contrast = found.differences and found.differences.contrast
-        if found.gap and found.aligned and found.conflicting and found.gap.low > 0.05:
+        aligned, others, gap = found.aligned, found.conflicting, found.gap
+        # Pooled over classes of unequal difficulty, the two may even run against the gap.
+        if gap and aligned and others and min(gap.low, aligned.value - others.value) > 0.05:
             said.append(
-                f"Accuracy falls from {found.aligned.value:.0%} to {found.conflicting.value:.0%} "
+                f"Accuracy falls from {aligned.value:.0%} to {others.value:.0%} "
                 f"when {self.bias} does not go with the class."
             )
         elif contrast and contrast.excess > 0:
@@ -187,20 +189,31 @@ class Words:
         assert painted is not None
         gain = "With its own value, {} is more accurate by {}."
         effects = [
-            (painted.widest.estimate, limit, self.pull(painted.widest)),
-            (painted.pull, limit, ""),
-            (painted.gain, limit, gain.format("a class", points(painted.gain))),
+            (painted.widest.estimate, self.pull(painted.widest)),
+            (painted.pull, ""),
+            (painted.gain, gain.format("a class", points(painted.gain))),
         ]
         for label, each in painted.class_gains.items():
-            bound = limit if each.beyond(limit) else class_limit
-            effects.append((each, bound, gain.format(f"class {self._class(label)}", points(each))))
-        estimate, bound, said = next(each for each in effects if not each[0].within(each[1]))
-        if estimate.beyond(bound):
-            return said, "Compare the groups of that class or value in the table of accuracies."
-        said += f" An effect of {100 * bound:g} points is neither shown nor ruled out."
+            if each.beyond(limit):
+                effects.append((each, gain.format(f"class {self._class(label)}", points(each))))
+        if unbounded := [each for each in effects if not each[0].within(limit)]:
+            estimate, said = unbounded[0]
+            if estimate.beyond(limit):
+                return said, "Compare the groups of that class or value in the table of accuracies."
+            said += f" An effect of {100 * limit:g} points is neither shown nor ruled out."
+        else:
+            swing = painted.swing
+            first, second = (
+                f"{share:.0%} with {self._value(value)}"
+                for share, value in zip(swing.accuracies, swing.values, strict=True)
+            )
+            said = (
+                f"The same images of class {self._class(swing.label)} have {first} and {second}, "
+                f"which does not rule out a difference of {100 * class_limit:g} points."
+            )
         fewest = int(self.groups.sizes.sum(axis=1).min())
         if fewest * len(self.groups.sizes) >= 1000 and fewest >= 200:
-            return said.strip(), "It lies too near the threshold for more images to settle it."
+            return said.strip(), "No more images are repainted, so more would not settle it."
         wanted = max(200, -(-1000 // len(self.groups.sizes)))
         remedy = f"With {wanted} images of each class the intervals would narrow; one has {fewest}."
         return said.strip(), remedy

@@ -43,10 +43,12 @@ class Estimate:
         return {"value": self.value, "interval": [self.low, self.high], "images": self.images}
 
 
-def rate(flags: Flags) -> Estimate:
-    """The share of true flags, with Wilson's interval."""
-    value = float(np.mean(flags))
-    low, high = wilson_interval(value, len(flags))
+def rate(flags: Flags, patients: np.ndarray | None = None) -> Estimate:
+    """The share of true flags, with Wilson's interval. A patient's images are worth one."""
+    value, worth = float(np.mean(flags)), len(flags)
+    if patients is not None:
+        worth = worth**2 / (np.unique(patients, return_counts=True)[1] ** 2).sum()
+    low, high = wilson_interval(value, worth)
     return Estimate(value, float(low), float(high), len(flags))
 
 

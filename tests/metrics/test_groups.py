@@ -106,3 +106,8 @@ def test_the_images_that_it_asks_for_do_clear_an_honest_model(shape, rate):
     tables = [Groups(rng.binomial(sizes, rate), sizes) for _ in range(100)]
     assert np.mean([each.differences().widest.estimate.within(0.05) for each in tables]) >= 0.85
     assert needed <= 2000 or rate < 0.9
+
+
+@pytest.mark.parametrize(("model", "cleared"), [("even", 1), ("one group", 0), ("one class", 0)])
+def test_repainting_clears_an_honest_model_and_no_other(model, cleared):
+    assert SIMULATION["simulate_repainting"]((10, 10), model, 5)["clear"] == cleared

@@ -3,8 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from image_files import save, write_table
 from map_subjects import Latent, digits
 from pytest import approx
+from scipy.stats import binomtest
 
 import dgw_interp as dgw
 from dgw_interp.analysis.shortcut import decide, gather
@@ -142,6 +144,8 @@ def test_a_condition_that_is_harder_for_all_is_reported_as_that(sizes, repaints)
         (lambda y, value, luck: torch.where((value == 0) & (luck < 50), 7, y), "shortcut"),
         # One class of twenty needs its value.
         (lambda y, v, luck: torch.where((y == 3) & (v != 3) & (luck < 60), luck % 20, y), None),
+        # One group of four hundred loses a quarter, to no class in particular.
+        (lambda y, v, luck: torch.where((y == 3) & (v == 8) & (luck < 64), luck % 20, y), None),
     ],
 )
 def test_repainting_tests_each_value_and_each_class(rule, outcome):
@@ -178,12 +182,49 @@ def test_all_of_a_set_counts_as_unseen_only_if_it_names_no_training_images():
     assert seen == [False, True, False]
 
 
+def test_a_checkpoint_s_training_images_are_known_under_any_name(tmp_path):
+    rows = [(f"{n}.png", n % 2, "ab"[n // 2 % 2], "xy"[n < 21]) for n in range(60)]
+    for n, row in enumerate(rows):
+        save(tmp_path / row[0], n)
+    rows = [("path", "label", "site", "sex"), *rows]
+    table, copy = (write_table(tmp_path, rows, name) for name in ("one.csv", "copy.csv"))
+    data = dgw.dataset(table, bias_column="site")
+    dgw.train(dgw.configure("vanilla", data, steps=2, encoder="mlp"), data, tmp_path / "model")
+    model = dgw.load(tmp_path / "model")
+
+    def seen(table, part="test", **options):
+        other = dgw.dataset(table, **{"bias_column": "site"} | options)
+        return why_seen(model, other.split(part), other)
+
+    assert not seen(table) and not seen(table, "validation") and not seen(copy)
+    assert not seen(table, bias_column="sex", seed=1, splits_of=data.recipe)
+    assert "was trained on" in seen(table, bias_column="sex")
+    assert seen(copy, "all") and seen(copy, seed=1)
+    both = replace(model.record.usage, training_splits=("train", "validation"))
+    model.record = replace(model.record, usage=both)
+    assert "fitted" in seen(table, "validation")
+    write_table(tmp_path, rows[:-7], "one.csv")
+    assert "have changed" in seen(table)
+
+
+def test_the_cost_never_says_that_accuracy_falls_where_it_rises():
+    def rule(label, value, luck):
+        return torch.where(luck < 100 * (label == 0) + 60 * (label != value), 1 - label, label)
+
+    found = judged(rule, images_of([[9000, 900], [9000, 900]]))
+    assert found.evidence.aligned.value < found.evidence.conflicting.value
+    assert found.verdict.outcome == "shortcut"
+    assert "falls" not in found.verdict.cost
+
+
 def test_a_few_patients_do_not_count_as_many_images():
     split = images_of([[200] * 2] * 2)
     few = replace(split, group_ids=np.arange(800) // 200)
     for rule, outcome in ((honest, "clear"), (lambda _, value, luck: value, "shortcut")):
         assert judged(rule, split).verdict.outcome == outcome
         assert judged(rule, few).verdict.outcome == "inconclusive"
+    four = binomtest(4, 4).proportion_ci(method="wilson")
+    assert judged(honest, few).evidence.accuracy.low == approx(four.low)
 
 
 def test_each_attribute_is_reported_and_one_shortcut_is_enough():
