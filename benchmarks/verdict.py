@@ -173,7 +173,7 @@ def _repainting_table(trials: int) -> str:
     header = ["Classes x values", "Shortcut called `clear`", "Honest called `shortcut`"]
     lines = [[*header, "Found: every class", "Honest called `clear`"], ["---"] * 5]
     for shape in ((2, 2), (2, 6), (10, 10), (100, 10)):
-        count = trials // 4 if shape[0] == 100 else trials
+        count = trials // 6 if shape[0] == 100 else trials
         runs = {model: simulate_repainting(shape, model, count) for model in HONEST | SHORTCUT}
         shares = (
             max(runs[model]["clear"] for model in SHORTCUT),

@@ -39,6 +39,14 @@ class Pull:
     value: int
     towards: tuple[int, ...]
     estimate: Estimate
+    shared: bool
+    """Whether those classes lose accuracy too, or the others gain too. A value that is only harder
+    or easier does that, and seems to pull where some classes are more fragile than others."""
+
+    @property
+    def least(self) -> float:
+        """What is shown to favour those classes."""
+        return min(self.estimate.low, 0) if self.shared else self.estimate.low
 
 
 @dataclass(frozen=True, order=True)
@@ -105,6 +113,13 @@ def _turns(labels: np.ndarray) -> np.ndarray:
     return turns
 
 
+def _shared(gains: np.ndarray, favoured: np.ndarray) -> bool:
+    """Whether the favoured images lose, or the rest gain, by more than a standard error."""
+    return any(
+        moves.sum() > np.abs(moves).sum() ** 0.5 for moves in (-gains[favoured], gains[~favoured])
+    )
+
+
 def _swing(label: int, right: np.ndarray) -> Swing:
     """From whether each image of a class (rows) is classified right with each value."""
     images, rates = len(right), np.arange(len(right) + 1) / len(right)
@@ -155,11 +170,13 @@ def repaint(
         shift, below, above = net_shift(gained, lost, sizes, tail)
         mates = tuple(np.flatnonzero(partner == value).tolist())
         picks = classes, *np.argmax([shift - below, shift + above, below - shift], axis=1)
+        gains = right[:, value].astype(int) - (then == labels[index])
         found = [
             Pull(
                 value,
-                mates if at == classes else (int(at),),
+                towards := mates if at == classes else (int(at),),
                 Estimate.of_difference(shift[at], below[at], above[at], len(index)),
+                _shared(gains, np.isin(labels[index], towards)),
             )
             for at in picks
         ]
@@ -176,7 +193,7 @@ def repaint(
         shift, below, above = net_shift(won[part], spoilt[part], sizes[part], tail)
         return Estimate.of_difference(shift[0], below[0], above[0], sizes[part].sum())
 
-    clearest = max(extremes, key=lambda each: each.estimate.low)
+    clearest = max(extremes, key=lambda each: each.least)
     flips = (before != after) & ((before == labels) | (after == labels))
     flipped = bool(max(pull.low, clearest.estimate.low) >= plain and flips.any())
     shown = rng.permutation(np.flatnonzero(flips) if flipped else len(split))

@@ -76,8 +76,8 @@ def _decide(evidence: Evidence, words: Words) -> Verdict:
     size, sign = _in_table(evidence, words)
     # Repainting changes the bias and nothing else, so where it is possible it has the last word.
     if painted:
-        pulled = max(painted.clearest.estimate.low, painted.pull.low)
-        if pulled >= THRESHOLD and painted.clearest.estimate.low > 0:
+        pulled = max(painted.clearest.least, painted.pull.low)
+        if pulled >= THRESHOLD and painted.clearest.least > 0:
             return _shortcut(painted.pull.low, f"{facts} {words.pull(painted.clearest)}", words)
     bounded = _bounded_by_repainting(evidence) if painted else _bounded_in_table(evidence)
     if size >= THRESHOLD and not bounded:

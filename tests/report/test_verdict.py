@@ -154,6 +154,15 @@ def test_repainting_tests_each_value_and_each_class(rule, outcome):
     assert found.verdict.outcome == (outcome or "inconclusive")
 
 
+def test_a_harder_condition_is_no_pull_where_one_class_is_more_fragile():
+    def rule(label, night, luck):
+        return torch.where(luck < (20 + 30 * label) * (1 + 2 * night), 1 - label, label)
+
+    found = judged(rule, images_of([[1000, 1000]] * 2, repaints=True))
+    assert found.evidence.repainting.widest.estimate.beyond(0.05)
+    assert found.verdict.headline == "Less accurate with “v1”, across classes"
+
+
 def test_images_that_a_model_may_have_seen_never_clear_it():
     split = images_of([[400] * 2] * 2, repaints=True)
     assert judged(honest, replace(split, part="test")).verdict.outcome == "clear"
