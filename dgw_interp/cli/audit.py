@@ -47,7 +47,7 @@ def command(
 
     sources = [
         Source(**vars(case), part=options.split, **named)
-        for case, named in zip(cases, _references(options), strict=True)
+        for case, named in zip(cases, references(options), strict=True)
     ]
     audit = audit_sources(
         sources,
@@ -72,7 +72,7 @@ def command(
     return Reply([model.to_dict() for model in audit.models], written, shown)
 
 
-def _references(options: AnalysisOptions) -> list[dict[str, Any]]:
+def references(options: AnalysisOptions) -> list[dict[str, Any]]:
     """How a command names each model again."""
     own, described = options.own, []
     for name in (field.name for field in fields(own) if field.name != "weights"):

@@ -1,18 +1,21 @@
 """The `discover` command."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cyclopts import Parameter
 from rich.console import RenderableType
 
 from dgw_interp.cli.analysis_options import AnalysisOptions, open_cases
+from dgw_interp.cli.audit import references
 from dgw_interp.cli.reply import Reply, table
 from dgw_interp.errors import DGWError
 from dgw_interp.files import safe_name
 
 if TYPE_CHECKING:
     from dgw_interp.analysis.discover.result import Discovery
+    from dgw_interp.report.sources import Source
 
 
 @Parameter(name="*")
@@ -44,35 +47,67 @@ def command(
     """
     if groups < 0:
         raise DGWError(f"--groups must be 0 or more, not {groups}.")
-    cases = open_cases(options)
+    # Data that only tests a model has no train split, and `discover` then takes its test images.
+    cases = open_cases(replace(options, split="test") if options.split == "train" else options)
     from dgw_interp.analysis.discover.finding import discover
+    from dgw_interp.report.advice import repair_line
+    from dgw_interp.report.sources import Source
 
     results, written = [], []
     shown: list[RenderableType] = []
-    for case in cases:
+    for case, named in zip(cases, references(options), strict=True):
         chosen = {"limit": options.limit, "backbone": backbone, "seed": options.seed}
         found = discover(case.subject, case.dataset, split=options.split, **chosen)  # type: ignore[arg-type]
         results.append(found.to_dict())
         written += options.save([found])
         shown += described(found)
-        if found.suspects:
-            ids = " ".join(cue.id for cue in found.suspects)
+        if not found.suspects:
+            continue
+        source = Source(**vars(case), **named)
+        if line := repair_line(source, chosen):
             shown.append(
-                "Check the figure. To repair the model, run `dgw-interp repair` with the same "
-                f"options and `--cue {ids} --out FILE.safetensors`."
+                "\nCheck the figure. This removes every suspect that the training and validation "
+                f"images show; add --cue ID to choose:\n  {line}"
             )
-        if found.suspects and groups:
+        else:
+            shown.append("\nCheck the figure. A repair needs training images, and these only test.")
+        if groups:
             path = options.out / f"{safe_name(found.stem)}-groups.csv"
             written.append(found.save_groups(path, groups))
             results[-1]["groups"] = str(path)
-            shown.append(
-                f"To compare the inferred groups, use `--data {path} --bias-column {ids}`."
-            )
+            shown += _comparing(source, found, path)
     return Reply(results, written, shown)
+
+
+def _comparing(source: "Source", found: "Discovery", path: Path) -> list[str]:
+    """The command that scores the model on the table's groups, with images and classes as here."""
+    from dgw_interp.analysis.discover.groups import GROUP_COLUMN
+    from dgw_interp.config.data import DataSpec
+    from dgw_interp.data.labelling import ordered
+    from dgw_interp.report.sources import commands
+    from dgw_interp.subject.seen import why_seen
+
+    subject, data, names = source.subject, source.dataset, found.class_names
+    assert data is not None
+    height, width = data.test.images.shape[2:]
+    recipe = DataSpec(
+        source=str(path),
+        bias_column=tuple(cue.id for cue in found.suspects),
+        group_column=None if data.test.group_ids is None else GROUP_COLUMN,
+        image_size=height if data.test.paths and height == width >= 8 else None,
+        pixel_range=data.recipe.pixel_range if data.test.paths else None,
+    )
+    order = names if subject.class_names is None and ordered(names) != names else ()
+    table = replace(source, dataset=replace(data, recipe=recipe))
+    (line,) = commands("eval", [table], {"class-names": order})
+    # The table names its splits, so whatever reads it takes them to be held out.
+    seen = why_seen(subject, data.test, data)
+    return [f"To compare the inferred groups:\n  {line}", *([seen] if seen else [])]
 
 
 def described(found: "Discovery") -> list[RenderableType]:
     """The table of cues, those left untested, and the finding."""
+    from dgw_interp.analysis.discover.search import NO_TIE
     from dgw_interp.data.io.progress import some
 
     rows = [
@@ -86,9 +121,9 @@ def described(found: "Discovery") -> list[RenderableType]:
         ]
         for cue in found.cues
     ]
-    header = ["Cue", "Goes with", "Pull", "95% interval", "Images", "Finding"]
+    header = ["Cue", "Goes with", "Pull (points)", "95% interval", "Images", "Finding"]
     shown: list[RenderableType] = [table(header, rows, found.origin.label)] if rows else []
-    for reason in dict.fromkeys(found.untested.values()):
-        names = [name for name, why in found.untested.items() if why == reason]
-        shown.append(f"Not tested, since {reason}: {some(names, 12)}.")
-    return [*shown, found.summary, *(r for r in found.remarks if not r.startswith("The backg"))]
+    untied = [name for name, why in found.untested.items() if why == NO_TIE]
+    if untied and found.suspects:  # Otherwise the summary names them.
+        shown.append(f"Not tested, since no tie to a class was seen: {some(untied, 12)}.")
+    return [*shown, found.summary, *found.remarks]

@@ -62,9 +62,10 @@ def command(
         Replace an existing file, unless it is the model's own.
     """
     _check(options)
-    from dgw_interp.repairing.saving import check_target
+    from dgw_interp.repairing.saving import check_target, refuse_own
     from dgw_interp.repairing.steps import repair
 
+    refuse_own(options.out.expanduser(), (*options.ckpt, *options.model, *options.own.weights))
     check_target(options.out, force=force)
     (case,) = open_cases(replace(options, out=options.out.parent, limit=None))
     made = repair(
@@ -92,11 +93,6 @@ def _check(options: RepairOptions) -> None:
         raise DGWError("repair takes one model. Pass --ckpt FILE, or --model and its --weights.")
     if options.split != "test":
         raise DGWError("repair trains on train and reports on test. Leave out --split.")
-    for source in (*options.ckpt, *options.own.weights):
-        if options.out.expanduser().resolve() == Path(source).expanduser().resolve():
-            raise DGWError(
-                f"{options.out} is the model itself, which is never changed. Choose another --out."
-            )
 
 
 def _described(made: "Repair") -> list[RenderableType]:
@@ -112,7 +108,7 @@ def _described(made: "Repair") -> list[RenderableType]:
     rows = [
         [*names[key], percent(getattr(before, key)), percent(getattr(after, key))]
         for key in names
-        if getattr(before, key) is not None
+        if getattr(before, key) is not None and (against or key != "agreeing")
     ]
     shown: list[RenderableType] = [
         table(["Test accuracy", "Images", "Before", "After"], rows, made.origin.label)
@@ -124,5 +120,5 @@ def _described(made: "Repair") -> list[RenderableType]:
             for cue in made.found.cues
             if cue.id in again
         ]
-        shown += [table(["Pull", "Before", "After"], pulls)] if pulls else []
+        shown += [table(["Pull (points)", "Before", "After"], pulls)] if pulls else []
     return [*shown, made.summary, *made.remarks]

@@ -32,6 +32,7 @@ def draw(
     pulls: Sequence[Change],
     title: str,
     caption: str,
+    caveat: str = "",
 ) -> Any:
     """Accuracy on real images and, if cues were tested, their pulls: beside it or under it."""
     shape = layout.rows_of(target, look, 1 + bool(pulls), 2.5)
@@ -45,7 +46,8 @@ def draw(
         grid.legend(handles, ["Before", "After"])
         grid.title(title)
         key = "Lines are 95% intervals. "
-        key += "Pulls come from edits like those that the repair learnt from." * bool(pulls)
+        key += "Pulls come from edits like those that the repair learnt from. " * bool(pulls)
+        key += caveat
         grid.caption(f"{caption} {key}".strip(), note=key.strip())
     return grid.drawn
 

@@ -15,6 +15,7 @@ EXAMPLES = 3
 _MARKERS: dict[str, dict[str, Any]] = {
     "suspect": {"color": style.WARNING, "marker": "o"},
     "used": {"color": style.colour(0), "marker": "s"},
+    "reversed": {"color": style.colour(0), "marker": "<"},
     "no clear pull": {"color": "0.45", "marker": "o", "markerfacecolor": "white"},
 }
 
@@ -51,6 +52,7 @@ def draw(
     strips: Sequence[Strip],
     pulls: Sequence[Pull],
     threshold: float,
+    title: str,
     summary: str,
     method: str,
 ) -> Any:
@@ -65,7 +67,7 @@ def draw(
             "place. Right: a test image, then with the cue of its own class (control) and of "
             "another (edited), over the model's predictions. "
         )
-        grid.title(summary.partition(":")[0].partition(" among the cues")[0])
+        grid.title(title)
         grid.caption(
             f"{summary} {key * bool(strips)}Pull is how much more often the edited images than "
             "their controls are taken for the cue's class. The intervals hold together at 95%, "
@@ -107,7 +109,7 @@ def draw_pulls(grid: layout.Panels, ax: Axes, pulls: Sequence[Pull], threshold: 
             100 * pull.value, row, linestyle="", markersize=4, **look
         )
     if not pulls:
-        words = "No cue goes with a class, so none was tested"
+        words = "No cue was tested on the model"
         ax.text(
             0.5, 0.5, words, ha="center", va="center", fontsize=text.NORMAL, transform=ax.transAxes
         )

@@ -65,7 +65,7 @@ def finetuned(
     lr: float | None,
     seed: int,
 ) -> Subject:
-    """A trained copy. Its training flags and frozen weights are then set as the original's are."""
+    """A trained copy. Its precision, training flags and frozen weights are the original's."""
     small = is_small(subject)
     batch = min(64 if small else 32, len(train))
     config = _Schedule(
@@ -83,13 +83,14 @@ def finetuned(
     if subject.record is None or subject.record.backbone is None:
         for parameter in weights:
             parameter.requires_grad_(True)
-    dtype = weights[0].dtype
     twin.module.float()
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         method = _Finetuning(config, twin, shortcut, train)
         _run(Trainer(config, replace(train, bias=None), twin.device, method=method), subject.name)
-    twin.module.to(dtype).zero_grad()
-    for new, old in zip(twin.module.parameters(), subject.module.parameters(), strict=True):
+    twin.module.zero_grad()
+    tensors = ([*one.module.parameters(), *one.module.buffers()] for one in (twin, subject))
+    for new, old in zip(*tensors, strict=True):
+        new.data = new.data.to(old.dtype)
         new.requires_grad_(old.requires_grad)
     for part, original in zip(twin.module.modules(), subject.module.modules(), strict=True):
         part.training = original.training

@@ -14,6 +14,8 @@ from dgw_interp.errors import DGWError
 from dgw_interp.subject.base import Subject
 
 _PIECE = 128
+WIDEST = 8192
+"""Refitting holds several square matrices of this side, and decomposes one."""
 
 
 class Outputs:
@@ -28,6 +30,12 @@ class Outputs:
             self.head = subject.head(self.examples)
         except DGWError as error:
             self.why_no_head = str(error)
+        if self.head is not None and self.head.in_features > WIDEST:
+            self.why_no_head = (
+                f"The last layer of {subject.name} reads {self.head.in_features:,} features, and "
+                f"one of at most {WIDEST:,} can be refitted."
+            )
+            self.head = None
 
     def features(self, images: Images) -> Tensor:
         """The input of the last layer."""
@@ -41,8 +49,15 @@ class Outputs:
             rows += [self._seen[key] for key in keys]
         return torch.from_numpy(np.stack(rows))
 
-    def predictor(self, head: nn.Linear | None = None) -> Predict:
-        """The subject's classes, or those that it would give with another last layer."""
-        if (layer := head or self.head) is None:
-            return predictor(self.subject)
+    def predictor(self, twin: Subject | None = None, head: nn.Linear | None = None) -> Predict:
+        """The subject's classes, or those of its twin that has another last layer.
+
+        In half precision, rounding moves predictions, so the module itself must give them.
+        """
+        halved = any(
+            weight.is_floating_point() and weight.element_size() < 4
+            for weight in self.subject.module.parameters()
+        )
+        if (layer := head or self.head) is None or halved:
+            return predictor(twin or self.subject)
         return lambda images: layer(self.features(images)).argmax(1).numpy()

@@ -40,7 +40,7 @@ class Repair(Result):
     found: Discovery | None
     again: Discovery | None
     """The cues as the original follows them, and as the repaired copy does."""
-    caveat: str | None = None
+    caveats: tuple[str, ...] = ()
     """Why the test images may not be unseen."""
     file: Path | None = None
 
@@ -97,7 +97,7 @@ class Repair(Result):
             "did not help": f"{done} did not clearly help: {changes}.",
             "harmed": f"{done} did harm, which validation did not show: {changes}.",
             "not judged": f"{done} could not be judged, which takes {FEWEST_DISAGREEING} test "
-            f"images on which cue and class disagree: {changes}. Collect more to be sure.",
+            f"images in which cue and class are known to disagree: {changes}. Collect more.",
         }[self.test.judgement]
 
     @property
@@ -107,8 +107,9 @@ class Repair(Result):
         if self.kept and (not self.validation or self.validation.judgement == "not judged"):
             count = int(self.validation.against.sum()) if self.validation else 0
             said.append(
-                f"Validation could not judge the repair, since cue and class disagree in only "
-                f"{count} of its images. It is kept because they show no harm."
+                f"Validation could not judge the repair: it has {count} images in which cue and "
+                f"class are known to disagree, and that takes {FEWEST_DISAGREEING}. The repair is "
+                "kept, since no harm was shown."
             )
         if self.kept and self.found and self.again:
             earlier = {cue.id for cue in self.found.suspects}
@@ -116,8 +117,18 @@ class Repair(Result):
                 verb = "still follows" if cue.id in earlier else "now follows"
                 said.append(f"The repaired model {verb} {cue.id}, with a pull of {cue.points}.")
             if not self.again.suspects:
-                said.append("Tested again by the same edits, no cue is suspect.")
-        return said + [self.caveat] * bool(self.caveat and self.removed)  # type: ignore[list-item]
+                said.append(
+                    "Tested again, no cue is suspect. The repair learnt from such edits, so only "
+                    "the real images show whether it helped."
+                )
+        drawn = self.validation and self.validation.split.drawn and self.original.record is None
+        if self.outcome == "withheld" and drawn:
+            said.append(
+                "The validation images were drawn from the training images. If the model has "
+                "learnt them by heart, any change looks harmful: give it a validation split that "
+                "it has not seen."
+            )
+        return [*said, *self.caveats]
 
     def save_model(self, out: str | PathLike[str], *, force: bool = False) -> Path:
         """Write the repaired weights: a state dict of the user's own module, or a checkpoint."""
@@ -171,7 +182,10 @@ class Repair(Result):
             if cue.id in after
         ]
         title = f"{origin.label}, before and after repair"
-        return draw(ax, self.look, accuracies, pulls, title, f"{self.summary} On {origin.sample}.")
+        if self.outcome == "withheld":
+            title += ", which was withheld"
+        caption = f"{self.summary} On {origin.sample}."
+        return draw(ax, self.look, accuracies, pulls, title, caption, " ".join(self.caveats))
 
 
 def _changes(comparison: Comparison, part: str) -> str:

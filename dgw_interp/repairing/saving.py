@@ -1,6 +1,8 @@
 """Writing a repaired model: a checkpoint if it came from one, and else its own state dict."""
 
 import json
+import os
+from collections.abc import Iterable
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -23,6 +25,17 @@ def check_target(out: str | PathLike[str], *, force: bool) -> Path:
     if not force:
         refuse_to_overwrite(path, "Pass --force to replace it")
     return path
+
+
+def refuse_own(target: Path, sources: Iterable[object]) -> None:
+    """Refuse to write over one of the files, or into the folder, that a model was loaded from."""
+    for source in sources:
+        if isinstance(source, str | PathLike) and target.exists():
+            own = Path(os.fspath(source).removeprefix("hf:")).expanduser()
+            if os.path.exists(own) and (target.samefile(own) or target.parent.samefile(own)):  # noqa: PTH110
+                raise DGWError(
+                    f"{target} is the model itself, which is never changed. Choose another --out."
+                )
 
 
 def repaired_record(record: Record | None, source: str) -> Record | None:

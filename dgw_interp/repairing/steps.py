@@ -14,7 +14,7 @@ from dgw_interp.analysis.discover.trial import Predict
 from dgw_interp.analysis.inputs import checked_seed
 from dgw_interp.analysis.result import Origin
 from dgw_interp.data import Dataset, Split, make_dataset
-from dgw_interp.data.io.progress import note
+from dgw_interp.data.io.progress import note, some
 from dgw_interp.errors import DGWError, unknown
 from dgw_interp.repairing import saving
 from dgw_interp.repairing.finetune import finetuned, is_small
@@ -68,6 +68,9 @@ def repair(
     subject, seed = as_subject(model), checked_seed(seed)
     _check(layers, steps, lr)
     target = None if out is None else saving.check_target(out, force=force)
+    if target:
+        told = getattr(subject, "options", {})
+        saving.refuse_own(target, (model, told.get("module"), told.get("weights")))
     data = data if isinstance(data, Dataset) else make_dataset(data, seed=seed)
     data.check_trainable()
     train, validation, test = (
@@ -75,6 +78,7 @@ def repair(
         for part in (data.train, data.validation, data.test)
     )
     checked_logits(subject, train.sample(8))
+    _check_classes(subject, train)
     outputs = Outputs(subject, train.images)
     if layers == "last" and outputs.head is None:
         raise DGWError(f"{outputs.why_no_head} Here, pass --layers all.")
@@ -99,11 +103,8 @@ def repair(
     if shortcut and layers != "all" and outputs.head is not None:
         note(f"Refitting the last layer against {', '.join(shortcut.names)}")
         head, lost = refit(outputs, shortcut, train, np.random.default_rng(seed))
-        fixed, predict, changed = (
-            subject.with_head(head, outputs.examples),
-            outputs.predictor(head),
-            "last",
-        )
+        fixed, changed = subject.with_head(head, outputs.examples), "last"
+        predict = outputs.predictor(fixed, head)
         if (
             layers == "auto"
             and shortcut.trainable
@@ -122,7 +123,7 @@ def repair(
     if shortcut:
         fixed.name, fixed.sample_weights = f"{subject.name}-repaired", None
         fixed.record = saving.repaired_record(subject.record, shortcut.source)
-        note("Comparing the two models on unseen images")
+        note("Comparing the two models on the test images")
     tested = compared(test, predict)
     assert tested is not None
     made = Repair(
@@ -136,7 +137,7 @@ def repair(
         test=tested,
         found=found,
         again=finding.retested(found, fixed, predict) if found and shortcut else None,
-        caveat=why_seen(subject, test, data),
+        caveats=_caveats(subject, data, found) if shortcut else (),
     )
     return replace(made, file=made.save_model(target, force=True)) if target and made.kept else made
 
@@ -146,6 +147,32 @@ def _check(layers: str, steps: int | None, lr: float | None) -> None:
         raise unknown("choice of layers", layers, ("auto", "last", "all"))
     if (steps is not None and not 1 <= steps <= 10**7) or (lr is not None and not 0 < lr <= 10):
         raise DGWError("--steps must lie from 1 to 10,000,000, and --lr above 0 and at most 10.")
+
+
+def _check_classes(subject: Subject, train: Split) -> None:
+    absent = np.setdiff1d(np.arange(len(train.class_names)), train.labels)
+    if len(absent):
+        raise DGWError(
+            f"{train.name} has no images of {len(absent):,} of the {len(train.class_names):,} "
+            f"classes of {subject.name} ({some([train.class_names[k] for k in absent], 3)}), and a "
+            "repair would make it forget those. Add images of them, or repair a model of your "
+            "classes alone; `dgw-interp train --backbone` makes one."
+        )
+
+
+def _caveats(subject: Subject, data: Dataset, found: Discovery | None) -> tuple[str, ...]:
+    """Why the test images may not be new to the model, or to the repair."""
+    said = [why] if (why := why_seen(subject, data.test, data)) else []
+    if found is not None:
+        searched = (*found.division.proposing.images, *found.division.testing.images)
+        used = {hash(image.tobytes()) for image in searched}
+        if shared := sum(hash(image.tobytes()) in used for image in data.test.images):
+            said.append(
+                f"{shared:,} of the {len(data.test):,} test images also served to find the cues, "
+                "so they do not judge the repair fairly. Discover on the training split, and keep "
+                "copies of the test images out of it."
+            )
+    return tuple(said)
 
 
 def _discovered(
@@ -170,6 +197,9 @@ def _discovered(
             f"Those cues were found in {found.origin.data}, whose classes or image size are not "
             f"those of {data.name}. Discover and repair with the same data."
         )
+    elif (outputs.predictor()(found.division.testing.images) != found.predictions).mean() > 0.01:
+        note(f"Those cues were tested on another model, so they are tested on {subject.name}")
+        found = finding.tested(found.search, found.division, data, subject, outputs.predictor())
     if named:
         return found, _chosen(found.search.candidates, named)
     chosen = [found.candidates[cue.id] for cue in found.suspects]

@@ -60,7 +60,8 @@ def commands(
     extra = []
     for key, value in options.items():
         if value:
-            extra += [f"--{key}", *map(str, value if isinstance(value, tuple) else [value])]
+            values = () if value is True else value if isinstance(value, tuple) else (value,)
+            extra += [f"--{key}", *map(str, values)]
     lines = []
     for shared, models in groups.items():
         named = [word for kind, references in models.items() for word in (kind, *references)]

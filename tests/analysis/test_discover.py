@@ -154,3 +154,41 @@ def test_an_audit_without_bias_labels_discovers_and_never_clears():
     assert (follower.outcome, honest.outcome) == ("shortcut", "inconclusive")
     assert "colour" in follower.headline
     assert "would have shown" in honest.reason
+
+
+def test_finding_nothing_claims_a_smallest_pull_only_for_what_was_tested():
+    images, labels = planted.photos(100, np.random.default_rng(0))
+    same = np.uint8(255 * images.clip(0, 1))[np.arange(100) // 2]
+    found = dgw.discover(Reader(planted.tint), (same, labels))
+    assert not found.cues
+    assert "no cue was tested" in found.summary
+    assert "would have shown" not in found.summary
+    tested, untied = found_in(planted.tint, cue=0.0, real=1.0).summary.split("; ")
+    assert "colour" in tested
+    assert "border" in untied
+    assert "border" not in tested
+
+
+def test_a_missing_backbone_names_the_way_to_do_without(monkeypatch):
+    monkeypatch.setenv("DGW_INTERP_OFFLINE", "1")
+    with pytest.raises(dgw.DGWError, match="--backbone none"):
+        dgw.discover(Reader(planted.tint), search(planted.tint)[-1], backbone="nobody/nothing")
+
+
+def test_the_table_keeps_patients_and_every_class(tmp_path):
+    found = found_in(planted.tint)
+    parts = {
+        name: replace(part, group_ids=np.arange(len(part)) // 10 + 100 * at)
+        for at, name in enumerate(("train", "validation", "test"))
+        for part in [found.data.split(name)]
+    }
+    path = replace(found, data=replace(found.data, **parts)).save_groups(tmp_path / "g.csv", 1)
+    table = dgw.dataset(path, bias_column="colour", group_column="group_id")
+    assert table.train.labels.tolist()[:2] == [0, 1]
+    assert len(set(table.test.group_ids[:2])) == 1
+
+
+def test_a_cue_that_repels_is_not_said_to_have_no_pull():
+    found = found_in(planted.stamp, cue=-1.0)
+    assert {cue.id: cue.finding for cue in found.cues}["mark-1"] == "reversed"
+    assert "the other way" in found.remarks[0]

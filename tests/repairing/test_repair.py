@@ -1,4 +1,5 @@
 import copy
+import shlex
 from dataclasses import replace
 from functools import cache
 
@@ -137,28 +138,82 @@ def test_names_of_cues_are_checked_and_the_figure_is_legible():
     assert faults(figure) == []
 
 
-def test_the_commands_go_from_a_folder_to_a_repaired_file(cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    data = case()[1]
-    for part in ("train", "validation", "test"):
-        split = data.split(part)
+def test_a_model_is_not_made_to_forget_classes_that_the_data_lacks():
+    model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3))
+    with pytest.raises(dgw.DGWError, match=r"1 of the 3 classes.*fox"):
+        dgw.repair(dgw.wrap(model, class_names=["dog", "fox", "cat"]), case()[1])
+
+
+def test_cues_from_another_model_or_from_test_images_do_not_flatter_the_repair():
+    model, data, found = case()
+    assert dgw.repair(Reader(planted.stamp, 0.0, 1.0), data, found).outcome == "nothing to repair"
+    peeked = replace(found, division=replace(found.division, proposing=data.test))
+    assert "120 of the 120 test images" in dgw.repair(model, data, peeked).remarks[-1]
+
+
+class Halved(nn.Module):
+    """One logit, in half precision but for its batch normalisation."""
+
+    def __init__(self):
+        super().__init__()
+        self.head, self.norm = nn.Linear(2, 1).bfloat16(), nn.BatchNorm1d(2)
+        self.head.weight.data, self.head.bias.data[:] = torch.tensor([[-3, -1]]).bfloat16(), 0
+        self.reader = Reader(planted.stamp)
+        self.reader.head = nn.Identity()
+
+    def forward(self, images):
+        return self.head(self.norm(self.reader(images.float())).to(self.head.weight.dtype))
+
+
+@pytest.mark.parametrize("layers", ["last", "all"])
+def test_the_file_of_an_awkward_model_gives_the_reported_predictions(layers, tmp_path):
+    data, own, out = case()[1], Halved().eval(), tmp_path / "fixed.safetensors"
+    model = dgw.wrap(nn.DataParallel(Halved()), class_names=["dog", "cat"])
+    made = dgw.repair(model, data, layers=layers, steps=25, lr=0.3, out=out)
+    state = load_file(out)
+    assert all(state[key].dtype == value.dtype for key, value in own.state_dict().items())
+    own.load_state_dict(state)
+    dogs = (own((torch.tensor(data.test.images) / 255).bfloat16())[:, 0] <= 0).numpy()
+    assert np.mean(dogs == data.test.labels) == made.after.accuracy > 0.9
+    with pytest.raises(dgw.DGWError, match="never changed"):
+        dgw.repair(dgw.wrap(own, weights=out), data, out=out, force=True)
+
+
+def folder_of(parts, root):
+    """With classes that a folder and a table sort differently."""
+    for part in parts:
+        split = case()[1].split(part)
         for number, (image, label) in enumerate(zip(split.images, split.labels, strict=True)):
-            (folder := tmp_path / "photos" / part / split.class_names[label]).mkdir(
+            (folder := root / "photos" / part / ("10", "2")[label]).mkdir(
                 parents=True, exist_ok=True
             )
             Image.fromarray(image.transpose(1, 2, 0)).save(folder / f"{number}.png")
-    (tmp_path / "own.py").write_text(
+    (root / "own.py").write_text(
         "from cue_data import Reader, stamp\ndef build():\n    return Reader(stamp, 3.0, 1.0)\n"
     )
-    own = ("--model", "own.py:build")
-    (found,) = cli("discover", *own, "--data", "photos", "--json").json["results"]
-    assert (found["cues"][0]["id"], found["cues"][0]["suspect"]) == ("mark-1", True)
-    (made,) = cli("repair", *own, "--data", "photos", "--out", "fixed.safetensors", "--json").json[
-        "results"
-    ]
-    groups = ("--data", found["groups"], "--bias-column", "mark-1", "--json")
-    (scored,) = cli("eval", *own, "--weights", "fixed.safetensors", *groups).json["results"]
+    return "--model", "own.py:build", "--data", "photos"
+
+
+def printed(ran):
+    assert ran.code == 0, ran.err
+    lines = (line for line in ran.out.splitlines() if line.startswith("  dgw-interp "))
+    return [shlex.split(line)[1:] for line in lines]
+
+
+def test_the_printed_commands_go_from_a_folder_to_a_repaired_file(cli, tmp_path):
+    own = folder_of(("train", "validation", "test"), tmp_path)
+    repair, compare = printed(cli("discover", *own))
+    (made,) = cli(*repair, "--json").json["results"]
+    assert made["removed"] == ["mark-1"]
+    (scored,) = cli(*compare, "--weights", made["file"], "--json").json["results"]
     assert scored["accuracy"] == made["after"]["accuracy"] > 0.95
     assert scored["conflicting_accuracy"] == made["after"]["disagreeing"]
-    again = ("--weights", "fixed.safetensors", "--out", "fixed.safetensors", "--force")
-    assert cli("repair", *own, "--data", "photos", *again).refused("never changed")
+    assert cli(*repair, "--weights", made["file"], "--force").refused("never changed")
+
+
+def test_images_that_only_test_are_searched_and_no_repair_is_offered(cli, tmp_path):
+    own = folder_of(["train"], tmp_path)
+    (tmp_path / "photos/train").rename(tmp_path / "photos/test")
+    ran = cli("discover", *own, "--groups", 0)
+    assert printed(ran) == []
+    assert "follows a mark" in ran.out

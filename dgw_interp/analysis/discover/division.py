@@ -24,6 +24,8 @@ class Division:
     testing: Split
     left_out: tuple[int, ...]
     """Classes that have images, but too few."""
+    from_training: int
+    """How many of the testing images come from a training split."""
 
 
 def divide(splits: Sequence[Split], limit: int | None, rng: np.random.Generator) -> Division:
@@ -47,7 +49,10 @@ def divide(splits: Sequence[Split], limit: int | None, rng: np.random.Generator)
             "testing. Add images of other groups, or leave out --group-column."
         )
     left_out = tuple(int(label) for label in np.flatnonzero(sizes) if label not in classes)
-    return Division(_gathered(splits, proposing), _gathered(splits, testing), left_out)
+    learnt = np.array([split.part == "train" for split in splits])[origin[testing]]
+    return Division(
+        _gathered(splits, proposing), _gathered(splits, testing), left_out, int(learnt.sum())
+    )
 
 
 def _usable(sizes: np.ndarray, limit: int | None, name: str) -> np.ndarray:
@@ -57,11 +62,11 @@ def _usable(sizes: np.ndarray, limit: int | None, name: str) -> np.ndarray:
     largest = np.argsort(-sizes, kind="stable")[:most]
     classes = np.sort(largest[sizes[largest] >= FEWEST_IN_CLASS])
     if len(classes) < 2 or sizes[classes].sum() < FEWEST:
-        counts = ", ".join(f"{size:,}" for size in sizes[largest[:2]])
+        counts = " and ".join(f"{size:,}" for size in sizes[largest[:2]])
         raise DGWError(
             f"Finding cues needs at least {FEWEST} images, in two or more classes of at least "
             f"{FEWEST_IN_CLASS} each. {name} offers {sizes.sum():,}, and its largest classes have "
-            f"{counts}. Add images, or use every split with --split all."
+            f"{counts}. Add images; or, for discover alone, use every split with --split all."
         )
     return classes
 

@@ -10,6 +10,7 @@ from dgw_interp.analysis.discover.sample import Locator, Sample
 from dgw_interp.data import edits
 from dgw_interp.data.edits import Pixels
 from dgw_interp.data.split import Images, Labels
+from dgw_interp.errors import DGWError
 from dgw_interp.nn.backbones import DEFAULT_BACKBONE, Backbone
 from dgw_interp.tokens import objects
 from dgw_interp.tokens.cache import cached_tokens
@@ -31,7 +32,14 @@ def backbone_for(images: Images, asked: str | None = None) -> str | None:
 def locator_for(images: Images, backbone: str | None, device: torch.device, seed: int) -> Locator:
     """The locator that suits these images, fitted to them."""
     if name := backbone_for(images, backbone):
-        return ByTokens(Backbone(name).to(device), images, seed)
+        try:
+            network = Backbone(name)
+        except DGWError as error:
+            raise DGWError(
+                f"{error} The backbone locates objects. --backbone none does without one, and "
+                "tests neither backgrounds nor parts."
+            ) from error
+        return ByTokens(network.to(device), images, seed)
     return OnBlank() if is_blank(images) else ByPosition()
 
 

@@ -50,7 +50,9 @@ class Cue:
 
     @property
     def finding(self) -> str:
-        """`suspect`, `used` or `no clear pull`."""
+        """`suspect`, `used`, `no clear pull`, or `reversed` if it repels from its class."""
+        if self.interval[1] < -THRESHOLD:
+            return "reversed"
         return "suspect" if self.suspect else "used" if self.used else "no clear pull"
 
     @property
@@ -147,19 +149,35 @@ class Discovery(Result):
 
     def _summary(self, model: str, look: Look) -> str:
         if not self.suspects:
-            tried = (cue.kind for cue in self.search.candidates if not cue.untestable())
-            kinds = sorted({*tried, *self.search.locator.patch_kinds})
-            return (
-                f"No shortcut was found in {model} among the cues tried ({', '.join(kinds)}), "
-                f"where a pull of {100 * self.smallest_pull:.0f} points would have shown."
-            )
+            return f"{self._headline(model, look)}: {self._coverage()}."
         first, *others = self.suspects
         also = some([f"{self.named(cue, look)} ({100 * cue.pull:.0f} points)" for cue in others], 3)
         ending = f", and it also follows {also}." if also else "."
         return (
-            f"{model} follows {self.named(first, look)}: moving it into images of another class "
-            f"pulls predictions along by {first.points}{ending}"
+            f"{self._headline(model, look)}: moving it into images of another class pulls "
+            f"predictions along by {first.points}{ending}"
         )
+
+    def _headline(self, model: str, look: Look) -> str:
+        if not self.suspects:
+            return f"No shortcut was found in {model} among the cues tried"
+        return f"{model} follows {self.named(self.suspects[0], look)}"
+
+    def _coverage(self) -> str:
+        """Only an edit says anything about the model. Other kinds were looked for in the images."""
+        candidates = self.search.candidates
+        sought = {cue.kind for cue in candidates if not cue.untestable()}
+        untied = sought.union(self.search.locator.patch_kinds)
+        untied -= {cue.kind for cue in candidates if cue.classes}
+        said = []
+        if tested := sorted({cue.kind for cue in self.cues}):
+            said.append(
+                f"it was tested on {', '.join(tested)}, where a pull of "
+                f"{100 * self.smallest_pull:.0f} points would have shown"
+            )
+        if untied:
+            said.append(f"no tie to a class was seen for {', '.join(sorted(untied))}")
+        return "; ".join(said) + ("" if tested else ", so no cue was tested on the model")
 
     @property
     def remarks(self) -> list[str]:
@@ -170,11 +188,30 @@ class Discovery(Result):
                 f"It uses {some([self.named(cue) for cue in used], 3)}, which may be a real "
                 "feature of the class. The figure shows examples."
             )
+        for cue in self.cues:
+            if cue.finding == "reversed":
+                said.append(
+                    f"It reacts to {self.named(cue)}, but the other way: the pull is {cue.points}. "
+                    "The cue may have gone with another class in training, so search its training "
+                    "images too."
+                )
+            elif not cue.used and cue.interval[0] > 0 and self.candidates[cue.id].suspicious:
+                said.append(
+                    f"It may follow {self.named(cue)}: the pull is {cue.points}, and counts only "
+                    f"if the whole interval lies above {100 * THRESHOLD:.0f}."
+                )
         if reason := self.search.locator.no_object:
             said.append(f"The background was not tested: {reason}.")
+        if left := [name for name in self.outcome.open if self.candidates[name].suspicious]:
+            said.append(f"These cues go with a class, and were not tested: {some(left)}.")
         if self.division.left_out:
             names = some([self.class_names[label] for label in self.division.left_out])
             said.append(f"These classes were not searched: {names}.")
+        if self.cues and not self.suspects and (seen := self.division.from_training):
+            said.append(
+                f"Of the {len(self.search.hosts):,} images that were edited, {seen:,} are training "
+                "images. A model that knows them by heart may show less pull on them."
+            )
         return said
 
     def to_dict(self) -> dict[str, Any]:
@@ -190,6 +227,7 @@ class Discovery(Result):
             "threshold": THRESHOLD,
             "proposing_images": self.search.proposing,
             "testing_images": len(self.search.hosts),
+            "testing_images_from_train": self.division.from_training,
             "objects_from": self.search.locator.name,
             "seed": self.search.seed,
         }
@@ -212,7 +250,9 @@ class Discovery(Result):
 
         look, origin = self.look, self.origin.renamed(self.look)
         names = [look.name(name) for name in self.class_names]
-        pictured = (self.suspects + tuple(c for c in self.cues if not c.suspect and c.used))[:4]
+        pictured = (
+            self.suspects + tuple(c for c in self.cues if c.finding in ("used", "reversed"))
+        )[:4]
         strips = [
             strip(
                 self.candidates[cue.id],
@@ -220,6 +260,7 @@ class Discovery(Result):
                 self.division,
                 names,
                 look.name(cue.id),
+                of_mistakes=self.candidates[cue.id].source is not self.search.survey.sample,
             )
             for cue in pictured or self.cues[:2]
         ]
@@ -230,9 +271,8 @@ class Discovery(Result):
             f"Cues were proposed from {self.search.proposing:,} images of {origin.data}, and each "
             f"was tested on up to {min(len(self.search.hosts), HOSTS):,} others."
         )
-        return cues.draw(
-            ax, look, strips, pulls, THRESHOLD, self._summary(origin.label, look), method
-        )
+        words = self._headline(origin.label, look), self._summary(origin.label, look), method
+        return cues.draw(ax, look, strips, pulls, THRESHOLD, *words)
 
     def save_groups(self, path: str | PathLike[str], limit: int | None = groups.ROWS) -> Path:
         """Write a label table with a column for each suspect, which `--bias-column` reads.

@@ -25,6 +25,8 @@ _MOST_INNOCENT = 2
 _CLOSE_TIE = 0.5
 _FEWEST_MISTAKES = 10
 NO_TIE = "the classes do not differ in it"
+_CROWDED_OUT = "stronger candidates were tested first"
+_TOO_FEW = "too few images can be given it"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -36,6 +38,11 @@ class Outcome:
     """Why not."""
     without: dict[str, Found]
     """The suspects that each was tested without."""
+
+    @property
+    def open(self) -> list[str]:
+        """The candidates that go with a class, and of which nothing is known."""
+        return [name for name, why in self.untested.items() if why in (_CROWDED_OUT, _TOO_FEW)]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -116,8 +123,7 @@ class Search:
         trials: dict[str, Trial] = {}
         without: dict[str, Found] = {}
         untested = {
-            cue.id: cue.untestable()
-            or ("stronger candidates were tested first" if cue.classes else NO_TIE)
+            cue.id: cue.untestable() or (_CROWDED_OUT if cue.classes else NO_TIE)
             for cue in self.candidates
             if cue not in shortlist
         }
@@ -134,7 +140,7 @@ class Search:
                 trials[cue.id] = trial
                 found += [cue] if trial.used and cue.suspicious else []
             else:
-                untested[cue.id] = "too few test images lack it"
+                untested[cue.id] = _TOO_FEW
         return Outcome(trials=trials, untested=untested, without=without)
 
 

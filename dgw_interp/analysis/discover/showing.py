@@ -12,9 +12,18 @@ from dgw_interp.plots.cues import EXAMPLES, Picture, Strip
 
 
 def strip(
-    cue: Candidate, trial: Trial, division: Division, names: Sequence[str], label: str
+    cue: Candidate,
+    trial: Trial,
+    division: Division,
+    names: Sequence[str],
+    label: str,
+    *,
+    of_mistakes: bool,
 ) -> Strip:
-    """Real examples at random, and the first test image whose prediction the edit flipped."""
+    """Real examples at random, and the first test image whose prediction the edit flipped.
+
+    With `of_mistakes`, the cue's examples are labelled with predictions, and not with their class.
+    """
     rng = np.random.default_rng(0)
     located = cue.where(cue.source.take(slice(1))) is not None
     strongest = sorted(cue.classes, key=lambda k: -trial.by_class.get(k, 0))
@@ -27,7 +36,7 @@ def strip(
     examples = [
         Picture(
             overlays.picture(image) if places is None else overlays.veil(image, places[at].numpy()),
-            names[sample.labels[at]],
+            "→ " * of_mistakes + names[sample.labels[at]],
             float(np.median(division.proposing.aspects)),
         )
         for at, image in enumerate(sample.images)

@@ -16,7 +16,7 @@ _SAME_COLOUR = 0.15
 
 def _bars(pixels: Pixels) -> Tensor:
     """How many flat rows there are at both the top and the bottom, up to a quarter of them."""
-    deep = pixels.shape[2] // 4
+    deep = max(1, pixels.shape[2] // 4)
     ends = pixels[:, :, :deep], pixels[:, :, -deep:].flip(2)
     flat = [(end - end.mean(3, keepdim=True)).abs().mean((1, 3)) < _FLAT for end in ends]
     return (flat[0] & flat[1]).cumprod(1).sum(1)
