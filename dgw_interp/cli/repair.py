@@ -35,7 +35,7 @@ def command(
     *,
     options: RepairOptions = _DEFAULTS,
     cue: Annotated[tuple[str, ...], Parameter(consume_multiple=True, show_default=False)] = (),
-    bias_labels: bool = True,
+    bias_labels: Annotated[bool, Parameter(negative="--no-bias-labels")] = True,
     layers: Literal["auto", "last", "all"] = "auto",
     steps: int | None = None,
     lr: float | None = None,

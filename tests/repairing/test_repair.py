@@ -203,7 +203,7 @@ def printed(ran):
 def test_the_printed_commands_go_from_a_folder_to_a_repaired_file(cli, tmp_path):
     own = folder_of(("train", "validation", "test"), tmp_path)
     repair, compare = printed(cli("discover", *own))
-    (made,) = cli(*repair, "--json").json["results"]
+    (made,) = cli(*repair, "--no-bias-labels", "--json").json["results"]
     assert made["removed"] == ["mark-1"]
     (scored,) = cli(*compare, "--weights", made["file"], "--json").json["results"]
     assert scored["accuracy"] == made["after"]["accuracy"] > 0.95
