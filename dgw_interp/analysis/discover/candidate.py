@@ -18,7 +18,7 @@ from dgw_interp.nn.linear import PENALTY, balanced, cross_fitted, fit_linear
 
 Evidence = Float[Tensor, "image width"]
 Found = Sequence["Candidate"]
-"""The suspects found so far. A later cue is tested without them."""
+"""The suspects and stamps found so far. A later cue is tested without them."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,8 @@ class Candidate(ABC):
     """Set by the search."""
     suspicious = True
     """Whether it is a shortcut if a model follows it, because it is no part of the object."""
+    stamped = False
+    """Whether it was plainly added to the picture. Later cues are then tested without it."""
     faithful = True
     """Whether its edits look enough like real images to train on."""
 

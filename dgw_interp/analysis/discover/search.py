@@ -138,7 +138,7 @@ class Search:
             rng = np.random.default_rng([self.seed, crc32(cue.id.encode())])
             if trial := try_cue(cue, predict, self.hosts, others, self.z, rng):
                 trials[cue.id] = trial
-                found += [cue] if trial.used and cue.suspicious else []
+                found += [cue] if cue.stamped or (trial.used and cue.suspicious) else []
             else:
                 untested[cue.id] = _TOO_FEW
         return Outcome(trials=trials, untested=untested, without=without)

@@ -146,6 +146,7 @@ def _classify(motif: Motif, survey: Survey) -> bool:
     on_object = float(edits.mean_within(bearers.object, cells).mean())
     area = float(cells.mean())
     if area <= _LARGEST_STAMP and on_object < _ON_OBJECT and _likeness(motif, bearers) >= _STAMPED:
+        motif.stamped = True
         return True
     if survey.locator.no_object or on_object < _OFF_OBJECT:
         return area <= _LARGEST_MARK and not survey.locator.no_object

@@ -35,6 +35,7 @@ class Overlay(Patch):
     """A set of edges, each with its sign."""
 
     kind, phrase, order = "mark", "a mark", 20
+    stamped = True
     cut: float
 
     def __init__(self, edges: Tensor, signs: Tensor, place: Tensor) -> None:
