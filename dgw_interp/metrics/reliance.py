@@ -9,13 +9,23 @@ from dgw_interp.metrics.accuracy import Codes
 from dgw_interp.metrics.intervals import Estimate, Flags, rate
 
 
-def paired_difference(after: Flags, before: Flags, z: float = 1.959964) -> Estimate:
-    """The rise in a rate on the same images.
+def worth(patients: Codes | None) -> float:
+    """What one image is worth on average, if those that share a patient are together worth one."""
+    if patients is None:
+        return 1.0
+    return len(patients) / float((np.unique(patients, return_counts=True)[1] ** 2).sum())
+
+
+def paired_difference(
+    after: Flags, before: Flags, z: float = 1.959964, patients: Codes | None = None
+) -> Estimate:
+    """The rise in a rate on the same images. A patient's images are worth one.
 
     Half an image is added to each of the four outcomes, so that the interval never has width 0.
     """
-    count = len(after) + 2
-    gained, lost = (after & ~before).sum() + 0.5, (before & ~after).sum() + 0.5
+    each = worth(patients)
+    count = each * len(after) + 2
+    gained, lost = each * (after & ~before).sum() + 0.5, each * (before & ~after).sum() + 0.5
     half = z * np.sqrt(gained + lost - (gained - lost) ** 2 / count) / count
     value = after.mean() - before.mean()
     shift = (gained - lost) / count - value

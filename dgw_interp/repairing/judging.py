@@ -9,7 +9,7 @@ from jaxtyping import Bool
 from dgw_interp.data import Split
 from dgw_interp.data.split import Labels
 from dgw_interp.metrics.accuracy import group_accuracies
-from dgw_interp.metrics.intervals import Estimate, rate
+from dgw_interp.metrics.intervals import Estimate, Flags, rate
 from dgw_interp.metrics.reliance import paired_difference
 
 FEWEST_DISAGREEING = 10
@@ -74,15 +74,20 @@ class Comparison:
 
     def rates(self, rows: Bool[np.ndarray, " image"]) -> tuple[Estimate, Estimate]:
         """Accuracy on these images, before and after."""
-        labels = self.split.labels[rows]
-        return rate(self.old[rows] == labels), rate(self.new[rows] == labels)
+        old, new, patients = self._right(rows)
+        return rate(old, patients), rate(new, patients)
 
     def gain(self, rows: Bool[np.ndarray, " image"]) -> Estimate:
         """The rise in accuracy on these images. With none, it could be anything."""
         if not rows.any():
             return Estimate(0, -1, 1, 0)
-        labels = self.split.labels[rows]
-        return paired_difference(self.new[rows] == labels, self.old[rows] == labels)
+        old, new, patients = self._right(rows)
+        return paired_difference(new, old, patients=patients)
+
+    def _right(self, rows: Flags) -> tuple[Flags, Flags, Labels | None]:
+        labels, patients = self.split.labels[rows], self.split.group_ids
+        patients = None if patients is None else patients[rows]
+        return self.old[rows] == labels, self.new[rows] == labels, patients
 
     @property
     def judgement(self) -> Judgement:

@@ -192,3 +192,17 @@ def test_a_cue_that_repels_is_not_said_to_have_no_pull():
     found = found_in(planted.stamp, cue=-1.0)
     assert {cue.id: cue.finding for cue in found.cues}["mark-1"] == "reversed"
     assert "the other way" in found.remarks[0]
+
+
+def test_copies_of_a_patients_image_do_not_narrow_an_interval():
+    rng = np.random.default_rng(0)
+    after, before, patients = rng.random(30) < 0.6, rng.random(30) < 0.2, np.arange(300) // 10
+    once = paired_difference(after, before)
+    copied = paired_difference(after[patients], before[patients], patients=patients)
+    assert (copied.low, copied.high) == pytest.approx((once.low, once.high))
+
+    data = search(planted.tint)[-1]
+    few = replace(data.train, group_ids=np.arange(len(data.train)) // 30)
+    found = dgw.discover(Reader(planted.tint), few)
+    assert found.cues[0].pull > 0.4
+    assert not found.suspects

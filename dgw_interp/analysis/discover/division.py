@@ -1,7 +1,8 @@
 """Choosing the images that propose cues, and other images that test them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -87,15 +88,10 @@ def _gathered(splits: Sequence[Split], rows: np.ndarray) -> Split:
         split.take(rows[(rows >= start) & (rows < start + len(split))] - start)
         for split, start in zip(splits, starts, strict=False)
     ]
-    joined = Split(
-        images=np.concatenate([part.images for part in parts]),
-        labels=np.concatenate([part.labels for part in parts]),
-        class_names=splits[-1].class_names,
-        name=splits[-1].name,
-    )
-    sizes = [part.original_sizes for part in parts if part.original_sizes is not None]
-    return (
-        replace(joined, original_sizes=np.concatenate(sizes))
-        if len(sizes) == len(parts)
-        else joined
-    )
+
+    def column(name: str) -> Any:
+        values = [getattr(part, name) for part in parts]
+        return None if any(value is None for value in values) else np.concatenate(values)
+
+    columns = {name: column(name) for name in ("images", "labels", "original_sizes", "group_ids")}
+    return Split(**columns, class_names=splits[-1].class_names, name=splits[-1].name)

@@ -82,7 +82,8 @@ def searched(
     note(f"Proposing cues from {len(proposing):,} images, to test on {len(testing):,} others")
     locator = locator_for(proposing.images, backbone, device, seed)
     survey = Survey(locator.look(proposing.images, proposing.labels), locator, seed)
-    return propose(survey, locator.look(testing.images, testing.labels)), division
+    hosts = locator.look(testing.images, testing.labels)
+    return propose(survey, hosts, testing.group_ids), division
 
 
 def tested(

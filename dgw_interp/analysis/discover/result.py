@@ -17,7 +17,7 @@ from dgw_interp.data import Dataset, Split
 from dgw_interp.data.io.progress import some
 from dgw_interp.data.split import Labels
 from dgw_interp.errors import DGWError
-from dgw_interp.metrics.intervals import Estimate, rate
+from dgw_interp.metrics.intervals import Estimate, Flags, rate
 
 if TYPE_CHECKING:
     from dgw_interp.plots.style import Target
@@ -102,6 +102,15 @@ class Discovery(Result):
         cue, trial, names = self.candidates[name], self.outcome.trials[name], self.class_names
         hosts = self.search.hosts
         right, against = self.predictions == hosts.labels, cue.disagrees(hosts)
+
+        def accuracy(rows: Flags) -> Estimate | None:
+            patients = self.search.patients
+            return (
+                rate(right[rows], None if patients is None else patients[rows])
+                if rows.any()
+                else None
+            )
+
         return Cue(
             id=name,
             kind=cue.kind,
@@ -114,8 +123,8 @@ class Discovery(Result):
             suspect=trial.used and cue.suspicious,
             association=cue.tie,
             pull_by_class={names[label]: pull for label, pull in trial.by_class.items()},
-            agreeing=rate(right[~against]) if not against.all() else None,
-            disagreeing=rate(right[against]) if against.any() else None,
+            agreeing=accuracy(~against),
+            disagreeing=accuracy(against),
         )
 
     @property

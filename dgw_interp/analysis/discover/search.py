@@ -53,6 +53,8 @@ class Search:
     proposed: Mapping[str, Sequence[Candidate]]
     """By the module that proposed them."""
     hosts: Sample
+    patients: Labels | None = None
+    """Hosts that share a number are not independent."""
 
     @property
     def locator(self) -> Locator:
@@ -136,7 +138,7 @@ class Search:
                 continue
             note(f"Testing cue {number} of {len(shortlist)}: {cue.id}")
             rng = np.random.default_rng([self.seed, crc32(cue.id.encode())])
-            if trial := try_cue(cue, predict, self.hosts, others, self.z, rng):
+            if trial := try_cue(cue, predict, self.hosts, others, self.z, rng, self.patients):
                 trials[cue.id] = trial
                 found += [cue] if cue.stamped or (trial.used and cue.suspicious) else []
             else:
@@ -144,10 +146,10 @@ class Search:
         return Outcome(trials=trials, untested=untested, without=without)
 
 
-def propose(survey: Survey, hosts: Sample) -> Search:
+def propose(survey: Survey, hosts: Sample, patients: Labels | None = None) -> Search:
     """Every kind's candidates, from the images and their classes alone."""
     proposed = {name: proposer(survey) for name, proposer in cues.proposers().items()}
-    return Search(survey=survey, proposed=proposed, hosts=hosts)
+    return Search(survey=survey, proposed=proposed, hosts=hosts, patients=patients)
 
 
 def _of_mistakes(survey: Survey, predictions: Labels) -> Survey | None:

@@ -12,7 +12,7 @@ from dgw_interp.analysis.discover.sample import Sample
 from dgw_interp.data import edits
 from dgw_interp.data.split import Images, Labels
 from dgw_interp.metrics.intervals import Estimate
-from dgw_interp.metrics.reliance import paired_difference
+from dgw_interp.metrics.reliance import paired_difference, worth
 
 THRESHOLD = 0.05
 """A cue is used if the whole interval of its pull lies above this."""
@@ -56,7 +56,7 @@ def critical_z(cues: int) -> float:
     return float(norm.isf(0.025 / max(cues, 1)))
 
 
-def smallest_pull(images: int, z: float, lost: float = 0.0) -> float:
+def smallest_pull(images: float, z: float, lost: float = 0.0) -> float:
     """The least pull found with 80% power, if edits go the other way in the share `lost`."""
 
     def margin(pull: float) -> float:
@@ -105,6 +105,7 @@ def try_cue(
     found: Found,
     z: float,
     rng: np.random.Generator,
+    patients: Labels | None = None,
 ) -> Trial | None:
     """The cue's pull, or None if too few images can be given it.
 
@@ -135,9 +136,12 @@ def try_cue(
         if len(moved) >= _FIRST_LOOK and _hopeless(moved.astype(int) - stayed, len(rows), z):
             break
     gains, tried = moved.astype(int) - stayed, targets[: len(moved)]
+    planned, seen = (
+        (None, None) if patients is None else (patients[rows], patients[rows[: len(moved)]])
+    )
     return Trial(
-        pull=paired_difference(moved, stayed, z),
+        pull=paired_difference(moved, stayed, z, seen),
         by_class={int(label): float(gains[tried == label].mean()) for label in np.unique(tried)},
-        smallest=smallest_pull(len(rows), z, float((gains < 0).mean())),
+        smallest=smallest_pull(len(rows) * worth(planned), z, float((gains < 0).mean())),
         flips=tuple(flips),
     )
