@@ -126,7 +126,7 @@ def test_the_commands_on_the_page_give_the_same_numbers(cli, tmp_path, monkeypat
     file = trained(tmp_path, "dgw", 5, 4)
     options = ["--limit", 40, "--images", 3, "--seed", 3, "--split", "train", "--path", "workspace"]
     (result,) = cli("audit", "--ckpt", file, *options, "--out", "a", "--json").json["results"]
-    assert set(result["left_out"]) == {"swap", "rank"}
+    assert set(result["left_out"]) == {"discover", "swap", "rank"}
     saved = json.loads((tmp_path / "a/audit.json").read_text())
     text = Page((tmp_path / "a/audit.html").read_text()).text
     assert len(saved["commands"]) == 7

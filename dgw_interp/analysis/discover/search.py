@@ -1,6 +1,7 @@
 """Proposing cues on one set of images, and testing the most promising on another."""
 
 import copy
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ _MOST_INNOCENT = 2
 """Of the cues that belong to the object, and so cannot be shortcuts."""
 _CLOSE_TIE = 0.5
 _FEWEST_MISTAKES = 10
+_QUIET_SECONDS = 10
 NO_TIE = "the classes do not differ in it"
 _CROWDED_OUT = "stronger candidates were tested first"
 _TOO_FEW = "too few images can be given it"
@@ -121,7 +123,8 @@ class Search:
 
     def test(self, predict: Predict, like: Outcome | None = None) -> Outcome:
         """Try the shortlist on a model. With `like`, by the very edits that gave that outcome."""
-        shortlist, found = self.shortlist, []
+        shortlist = self.shortlist
+        found: list[Candidate] = []
         trials: dict[str, Trial] = {}
         without: dict[str, Found] = {}
         untested = {
@@ -148,7 +151,13 @@ class Search:
 
 def propose(survey: Survey, hosts: Sample, patients: Labels | None = None) -> Search:
     """Every kind's candidates, from the images and their classes alone."""
-    proposed = {name: proposer(survey) for name, proposer in cues.proposers().items()}
+    proposers, said = cues.proposers(), time.monotonic()
+    proposed: dict[str, list[Candidate]] = {}
+    for name, proposer in proposers.items():
+        if time.monotonic() - said > _QUIET_SECONDS:
+            note(f"Proposing cues: {len(proposed)} of {len(proposers)} kinds done")
+            said = time.monotonic()
+        proposed[name] = proposer(survey)
     return Search(survey=survey, proposed=proposed, hosts=hosts, patients=patients)
 
 
