@@ -107,9 +107,9 @@ class Repair(Result):
         if self.kept and (not self.validation or self.validation.judgement == "not judged"):
             count = int(self.validation.against.sum()) if self.validation else 0
             said.append(
-                f"Validation could not judge the repair: it has {count} images in which cue and "
-                f"class are known to disagree, and that takes {FEWEST_DISAGREEING}. The repair is "
-                "kept, since no harm was shown."
+                f"Validation could not judge the repair: cue and class are known to disagree in "
+                f"{count} of its images, and it takes {FEWEST_DISAGREEING}. The repair is kept, "
+                "since no harm was shown."
             )
         if self.kept and self.found and self.again:
             earlier = {cue.id for cue in self.found.suspects}
