@@ -54,7 +54,7 @@ class Swing:
     """The accuracies of one class's images when all get one value, and when all get another."""
 
     bound: float
-    """The most by which they differ, with 99% confidence."""
+    """The upper end of the 95% interval of their difference."""
     label: int
     values: tuple[int, int]
     accuracies: tuple[float, float]
@@ -123,7 +123,7 @@ def _shared(gains: np.ndarray, favoured: np.ndarray) -> bool:
 def _swing(label: int, right: np.ndarray) -> Swing:
     """From whether each image of a class (rows) is classified right with each value."""
     images, rates = len(right), np.arange(len(right) + 1) / len(right)
-    low, high = exact_bounds(np.arange(images + 1), np.array(images), 0.01)
+    low, high = exact_bounds(np.arange(images + 1), np.array(images), TAIL)
     lost = right.T.astype(int) @ ~right
     bounds = (lost - lost.T) / images + np.hypot((high - rates)[lost], (rates - low)[lost.T])
     np.fill_diagonal(bounds, -1)
