@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -46,8 +47,19 @@ class Forecast:
         # Scoring an image costs about a third of what training on it does.
         self.overhead = 1 + scored / 3 / (min(config.eval_every, config.steps) * config.batch_size)
         self.times: list[float] = []
+        self.spans: Sequence[Span] = ()
+        self.resumed = False
         self.created = self.began = time.monotonic()
         _log.info("Training %s on %s.", config.label, device_name(device))
+
+    def plan(self, spans: Sequence[Span], done: int) -> None:
+        """The run's stages are known, and `done` of its steps were taken before it was resumed."""
+        self.spans, self.resumed = spans, done > 0
+        if all(span.stage.fit and span.stage.steps == 1 for span in spans):
+            _log.info(
+                "Fitting to convergence: expect seconds for a few thousand images in a few "
+                "classes, and longer for more."
+            )
 
     def start(self) -> None:
         """A step begins."""
@@ -61,24 +73,40 @@ class Forecast:
             return
         loss.item()  # Wait for the device.
         self.times.append(time.monotonic() - self.began)
-        # A fit says nothing about the pace of other stages.
-        left = (span.last if span.stage.fit else self.config.steps) - step
+        # A fit says nothing about the pace of other stages, nor they about its.
+        later = self.spans[span.number + 1 :]
+        untimed = [each for each in later if span.stage.fit or each.stage.fit]
+        left = self.config.steps - step - sum(each.length.steps for each in untimed)
         timed = self.times[1:] or self.times
         seconds = sum(timed) / len(timed) * left * (1 if span.stage.fit else self.overhead)
         enough = sum(timed) >= _SECONDS or len(timed) >= min(_STEPS, span.last - step)
         if left and len(self.times) > 1 and enough:
             self.timing = False
             if not self.stated or seconds > _NOTABLE:
-                self._say(f"about {duration(seconds)}", left, seconds)
+                self._say("about", seconds, span, untimed)
         elif left and sum(self.times) > _SLOW_START and self.photographs:
-            self._say(f"up to {duration(seconds)}, judging by the first step,", left, seconds)
+            self._say("judging by the first step, up to", seconds, span, untimed)
         elif step == self.config.steps and not self.stated:
             _log.info("Training took about %s.", duration(time.monotonic() - self.created))
 
-    def _say(self, expected: str, left: int, seconds: float) -> None:
-        self.stated = True
-        steps = f"{left:,} step{'s' * (left != 1)}"
-        _log.info("Expected time: %s for the next %s.", expected, steps)
+    def _say(self, hedge: str, seconds: float, span: Span, untimed: Sequence[Span]) -> None:
+        self.stated = all(each.stage.fit for each in untimed)
+        message = f"Expected time: {hedge} {duration(seconds)} more"
+        run = f"run of {self.config.steps:,} steps"
+        if untimed:
+            names = " and ".join(repr(each.stage.name) for each in untimed)
+            message += f", and then {names}, which cannot be timed yet."
+        elif self.resumed:
+            message += f", to finish the {run}."
+        else:
+            whole = duration(time.monotonic() - self.created + seconds)
+            message += f", or {whole} for the whole {run}."
+        if span.number + 1 + len(untimed) < len(self.spans):
+            message += (
+                f" That is at the pace of stage {span.number + 1} of {len(self.spans)} "
+                f"({span.stage.name!r}); later ones may differ."
+            )
+        _log.info(message)
         slow = seconds > _HOUR and self.photographs and not self.config.package_setting("backbone")
         if slow and not self.warned:
             self.warned = True

@@ -56,6 +56,7 @@ class _Run:
         scored = list(splits.values())
         self.forecast = Forecast(config, data, device, scored=sum(map(len, scored)))
         self.trainer = trainer = Trainer(config, data.train, device, data.validation, scored=scored)
+        self.forecast.plan(trainer.spans, saved.trained_steps)
         self.caveats = hook(trainer.method, "caveats")
         backbone = trainer.method.backbone_identity()
         self.groups: np.ndarray | None = None

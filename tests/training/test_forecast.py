@@ -13,7 +13,7 @@ from dgw_interp.training import forecast
 from dgw_interp.training.stages import laid_out
 
 
-def said(monkeypatch, caplog, first, later, steps, size=12, stages=None):
+def said(monkeypatch, caplog, first, later, steps, size=12, stages=None, done=0):
     """Each message, with the seconds since the first step ended."""
     clock, data, messages = SimpleNamespace(now=0.0), tiny_data(size), []
     monkeypatch.setattr(forecast, "time", SimpleNamespace(monotonic=lambda: clock.now))
@@ -27,7 +27,8 @@ def said(monkeypatch, caplog, first, later, steps, size=12, stages=None):
     ):
         warnings.simplefilter("always")
         timer = forecast.Forecast(config, data, torch.device("cpu"), scored=0)
-        for step in range(1, min(steps, 200) + 1):
+        timer.plan(spans, done)
+        for step in range(done + 1, min(steps, 200) + 1):
             caplog.clear()
             timer.start()
             clock.now += first if step == 1 else later
@@ -52,6 +53,23 @@ def test_a_slow_fit_is_not_taken_for_the_pace_of_later_steps(monkeypatch, caplog
     stages = [dgw.Stage("fit", 1, fit=print), dgw.Stage()]
     ((_, message),), warned = said(monkeypatch, caplog, 40, 0.02, 30_000, 48, stages)
     assert "about 10 minutes" in message and not warned
+
+
+def test_the_time_is_that_of_the_whole_run(monkeypatch, caplog):
+    ((_, message),), _ = said(monkeypatch, caplog, 1, 1, 20)
+    assert "about 16 seconds more, or 20 seconds for the whole run of 20 steps." in message
+    ((_, message),), _ = said(monkeypatch, caplog, 1, 1, 20, done=10)
+    assert "about 6 seconds more, to finish the run of 20 steps." in message
+
+
+def test_a_staged_run_says_which_stages_its_time_covers(monkeypatch, caplog):
+    ((_, message),), _ = said(
+        monkeypatch, caplog, 1, 1, 50, stages=[dgw.Stage("a", 9), dgw.Stage()]
+    )
+    assert "50 seconds for the whole run" in message and "stage 1 of 2 ('a')" in message
+    stages = [dgw.Stage("plain", 20), dgw.Stage("reweight", fit=print)]
+    ((_, message), *_), _ = said(monkeypatch, caplog, 1, 1, 5000, stages=stages)
+    assert "about 16 seconds more, and then 'reweight', which cannot be timed yet." in message
 
 
 def test_other_runs_are_not_pointed_to_a_backbone(monkeypatch, caplog):
