@@ -16,7 +16,7 @@ from cyclopts import App, CycloptsError, Parameter
 from dgw_interp._version import __version__
 from dgw_interp.analysis.registry import analyses
 from dgw_interp.cli.generated import command_of
-from dgw_interp.cli.reply import Reply, console, show, text
+from dgw_interp.cli.reply import Reply, show, text
 from dgw_interp.errors import DGWError, DGWWarning
 from dgw_interp.plugins import plugged_in
 
@@ -91,7 +91,9 @@ def build() -> App:
 
 
 def _say(message: str) -> None:
-    console(stderr=True).print(text(message), soft_wrap=True)
+    # A progress bar takes over `sys.stderr` to keep lines above itself. A new console would not.
+    if sys.stderr:
+        sys.stderr.write(f"{text(message).plain}\n")
 
 
 class _Notes(logging.Handler):

@@ -90,3 +90,14 @@ def test_all_splits_and_unfinished_runs_warn(cli):
     parts = [data.train, data.validation, data.test]
     right = sum(dgw.evaluate("m", part).accuracy * len(part) for part in parts)
     assert ran.json["results"][0]["accuracy"] == pytest.approx(right / 5000)
+
+
+def test_a_note_gets_its_own_line_above_a_progress_bar(capsys, monkeypatch):
+    from dgw_interp.cli.app import _say
+    from dgw_interp.cli.progress import training_progress
+
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    with training_progress("Bar"):
+        _say("A [bold]note")
+    assert "\x1b[2KA [bold]note\n" in capsys.readouterr().err
