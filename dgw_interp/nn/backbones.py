@@ -1,6 +1,7 @@
 """A frozen pretrained network, from pixels to a vector and, for a ViT, to patch tokens."""
 
 import inspect
+import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, NamedTuple, Self
@@ -66,6 +67,8 @@ class Backbone(nn.Module):
     std: Tensor
     grid: tuple[int, int] | None = None
     """Rows and columns of patch tokens, or None unless it is a ViT with a class token."""
+    patch = 1
+    """The side of a cell, in pixels."""
 
     def __init__(self, name: str = DEFAULT_BACKBONE, side: int = 0) -> None:
         super().__init__()
@@ -77,6 +80,10 @@ class Backbone(nn.Module):
         model = hub.build(found, head=False, **sized)
         self.model: Any = getattr(model, "vision_model", model).requires_grad_(False)
         self.statistics = found.mean, found.std
+        if not found.processor:
+            logging.getLogger("dgw_interp").info(
+                "%s has no preprocessor_config.json, so ImageNet's normalisation is assumed.", name
+            )
         for statistic, values in zip(("mean", "std"), self.statistics, strict=True):
             column = torch.tensor(values, dtype=torch.float32).view(-1, 1, 1)
             self.register_buffer(statistic, column, persistent=False)
@@ -97,13 +104,22 @@ class Backbone(nn.Module):
             ) from error
 
     def _measure(self) -> None:
+        before = torch.get_rng_state()
         with _ClassAttention() as seen:
             hidden, pooled = self._run(torch.zeros(1, 3, self.side, self.side))
+        if not torch.equal(before, torch.get_rng_state()):
+            raise DGWError(
+                f"{self.name} draws random numbers as it runs, as a masked autoencoder does, so an "
+                "image's features would differ from pass to pass. Choose a model that does not, "
+                "such as timm's version of it."
+            )
+        # Without a class token, timm's first token is a register.
+        classed = getattr(self.model, "has_class_token", True)
         first = next((m for m in self.model.modules() if isinstance(m, nn.Conv2d)), None)
-        if first and hidden.ndim == 3 and seen.query is not None and self.blocks:
+        if classed and first and hidden.ndim == 3 and seen.query is not None and self.blocks:
             rows, columns = (self.side // stride for stride in first.stride)
             if rows * columns < hidden.shape[1] == seen.query.shape[2]:
-                self.grid = rows, columns
+                self.grid, self.patch = (rows, columns), first.stride[0]
         self.width: int = (hidden[:, 0] if self.grid else pooled).shape[1]
 
     def _run(self, images: Pixels) -> tuple[Tensor, Tensor]:

@@ -57,6 +57,29 @@ def test_a_timm_transformer_with_registers(tmp_path):
     torch.testing.assert_close(found.attention, seen[0][:, :, 0, 3:].mean(dim=1))
 
 
+def test_a_register_is_not_taken_for_a_class_token(tmp_path):
+    sizes = {"img_size": SIDE, "patch_size": 8, "embed_dim": 12, "depth": 2, "reg_tokens": 2}
+    pooling = {"class_token": False, "global_pool": "avg"}
+    backbone = Backbone(save_timm(tmp_path, "vit_tiny_patch16_224", **sizes, **pooling))
+    torch.testing.assert_close(backbone(PIXELS), backbone.model((PIXELS - 0.5) / 0.25))
+    assert backbone.grid is None
+
+
+def test_a_model_that_hides_patches_at_random_is_refused(tmp_path):
+    from transformers import ViTMAEConfig, ViTMAEModel
+
+    sizes = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
+    ViTMAEModel(ViTMAEConfig(image_size=SIDE, patch_size=8, **sizes)).save_pretrained(tmp_path)
+    with pytest.raises(DGWError, match="random numbers"):
+        Backbone(str(tmp_path))
+
+
+def test_an_assumed_normalisation_is_stated(vit, caplog):
+    with caplog.at_level("INFO", "dgw_interp"):
+        Backbone(vit, SIDE)
+    assert "ImageNet's normalisation is assumed" in caplog.text
+
+
 def test_a_convolutional_network_gives_features_and_no_tokens(tmp_path):
     backbone = Backbone(save_timm(tmp_path, "test_resnet"))
     expected = backbone.model((PIXELS - 0.5) / 0.25)
