@@ -13,6 +13,7 @@ from torch.nn.functional import cross_entropy
 
 from dgw_interp.config.patch import PatchConfig
 from dgw_interp.data.split import Split
+from dgw_interp.errors import DGWError
 from dgw_interp.methods.base import Images, Method, Task
 from dgw_interp.methods.preprocess import FrozenPatches
 from dgw_interp.methods.stages import Stage, Terms, Work
@@ -41,8 +42,15 @@ class PatchDGW(Method):
 
     def __init__(self, config: PatchConfig, task: Task) -> None:
         super().__init__(config, task)
-        self.grid = self.preprocess.backbone.cells()
-        self.gate = ObjectGate(self.preprocess.backbone.width, config.rounds)
+        backbone = self.preprocess.backbone
+        self.grid = backbone.cells()
+        if rest := backbone.side % backbone.patch:
+            raise DGWError(
+                f"At input_size={backbone.side}, the {backbone.patch}-pixel cells of "
+                f"{backbone.name} miss the image's last {rest} rows and columns, so masks would "
+                f"be drawn out of place. Use --set input_size={backbone.side - rest}."
+            )
+        self.gate = ObjectGate(backbone.width, config.rounds)
 
     def _mask(self, tokens: Tensor, branch: str) -> Tensor:
         mask = (self.gate if branch == "intrinsic" else self.gate.background)(tokens[:, 0])
@@ -105,10 +113,12 @@ def background_guess(outside: Tensor, labels: Tensor, classes: int, config: Patc
     """Each image's log-probabilities from its background, by bias heads that never saw it.
 
     They are flattened as far as makes them best calibrated. Where backgrounds say little, raw ones
-    are mostly noise, which would cost the intrinsic head accuracy.
+    are mostly noise, which would cost the intrinsic head accuracy. A class's only image gets a flat
+    guess: its head never saw the class, and that sure miss would flatten every other guess too.
     """
     logs = cross_fitted(outside, labels, classes, seed=config.seed, penalty=config.bias_penalty)
     shares = balanced(labels)
+    logs[torch.bincount(labels)[labels] == 1] = 0
     scale = min(
         np.linspace(0, 1, 21).tolist(),
         key=lambda scale: cross_entropy(scale * logs, labels, reduction="none") @ shares,

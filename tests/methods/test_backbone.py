@@ -12,7 +12,9 @@ from tiny_backbones import SIDE, save_vit, square_data
 
 import dgw_interp as dgw
 from dgw_interp.checkpoint.store import read_checkpoint
+from dgw_interp.config.patch import PatchConfig
 from dgw_interp.errors import DGWError, DGWWarning
+from dgw_interp.methods.patch import background_guess
 from dgw_interp.methods.registry import method_names, method_type
 from dgw_interp.nn.backbones import Backbone
 
@@ -91,6 +93,7 @@ def test_vanilla_is_logistic_regression_on_the_class_token(data, vit, tmp_path):
         ("lff", {"crop": 2}, "crop cannot be set"),
         ("vanilla", {"encoder": "resnet18"}, "linear or mlp"),
         ("dgw", {"tokens": "patch", "encoder": "mlp"}, "no encoder of its own"),
+        ("dgw", {"tokens": "patch", "input_size": 39}, "input_size=32"),
     ],
 )
 def test_what_needs_pixels_is_refused(method, settings, words, data, vit, tmp_path):
@@ -102,6 +105,16 @@ def test_what_needs_pixels_is_refused(method, settings, words, data, vit, tmp_pa
 def test_settings_of_gradient_descent_are_left_out_of_patch_dgw(data, vit):
     with pytest.warns(DGWWarning, match="steps, lr"):
         assert configured("patch", data, vit, steps=500, lr=1.0) == configured("patch", data, vit)
+
+
+def test_a_class_of_one_image_leaves_the_others_their_offset():
+    labels = torch.cat([torch.arange(90) % 3, torch.tensor([3])])
+    outside = (
+        torch.randn(91, 8, generator=torch.Generator().manual_seed(0)) + 5 * torch.eye(8)[labels]
+    )
+    guess = background_guess(outside, labels, 4, PatchConfig()).exp()
+    assert guess[torch.arange(90), labels[:90]].mean() > 0.85
+    assert guess[90] == pytest.approx(0.25)
 
 
 def test_a_moved_or_changed_backbone_is_named(data, vit, tmp_path, monkeypatch):
