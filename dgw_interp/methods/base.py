@@ -46,6 +46,8 @@ class Method(nn.Module):
     branches: ClassVar[tuple[str, ...]] = ("intrinsic",)
     tokens: ClassVar[Literal["latent", "spatial"] | None] = None
     """What the cells of `attention` are, if the method defines it."""
+    masks_background: ClassVar[bool] = False
+    """Whether its bias mask stands for all that is not the object, wherever the bias lies."""
     uniform = False
     """Asks for flat attention, to test whether predictions use it."""
     can_classify: ClassVar[bool] = False

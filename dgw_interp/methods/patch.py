@@ -38,6 +38,7 @@ class PatchDGW(Method):
     on_backbone = FrozenPatches
     branches = ("intrinsic", "bias")
     tokens = "spatial"
+    masks_background = True
     weights: Tensor
 
     def __init__(self, config: PatchConfig, task: Task) -> None:

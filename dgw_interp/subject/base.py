@@ -60,6 +60,8 @@ class Subject(ABC):
     """The height and width that it was trained on, if known."""
     tokens: Literal["latent", "spatial"] | None = None
     """What the cells of its attention maps are, or None if it has no attention."""
+    masks_background: bool = False
+    """Whether its bias mask stands for all that is not the object."""
     path: Literal["direct", "workspace"] = "direct"
     """Whether predictions skip the workspaces or go through them."""
     record: "Record | None" = None

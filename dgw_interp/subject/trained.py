@@ -36,7 +36,7 @@ class TrainedSubject(Subject):
         self.branches = method.branches
         self.class_names = record.class_names
         self.image_size = record.image_size
-        self.tokens = method.tokens
+        self.tokens, self.masks_background = method.tokens, method.masks_background
         self.caveats = tuple(hook(method, "caveats")())
         config = method.config
         self.path = method.prediction_paths(config)[0]  # type: ignore[assignment]

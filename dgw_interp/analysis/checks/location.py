@@ -11,7 +11,11 @@ MARGIN = 0.1
 """On many images even a meaningless margin is significant, so a pass needs this much."""
 MIN_CONFLICTING = 0.1
 MIN_PER_LABEL = 5
-_REGIONS = {"intrinsic": "the object", "bias": "the shortcut's region"}
+_REGIONS = {
+    "intrinsic": "the object",
+    "bias": "the shortcut's region",
+    "background": "the background",
+}
 _LABELS = {"class": "the class", "bias": "the bias label"}
 _DIRECTIONS = ((0, 1), (1, 0), (0, -1), (-1, 0))
 
@@ -21,9 +25,14 @@ def alignment(trial: Trial, branch: str) -> Finding:
     regions = trial.split.regions
     if not regions:
         return not_applicable(f"{trial.split.name} has no ground-truth regions")
-    parts = {name: _alignment_with(trial, branch, name) for name in regions}
     # A colour has no region of its own: it lies on the object.
-    own = next((name for name in (branch, "intrinsic") if name in parts), None)
+    claimed: tuple[str, ...] = (branch, "intrinsic")
+    if trial.attention and branch == "bias" and trial.subject.masks_background:
+        claimed = ("background",)
+        if "intrinsic" in regions:
+            regions = {**regions, "background": 255 - regions["intrinsic"]}
+    parts = {name: _alignment_with(trial, branch, name, regions[name]) for name in regions}
+    own = next((name for name in claimed if name in parts), None)
     if own is None:
         return not_applicable(f"{trial.split.name} has no region for the object", parts=parts)
     summary = " ".join(parts[name].summary for name in sorted(parts, key=lambda n: n != own))
@@ -37,9 +46,9 @@ def _as_drawn(trial: Trial, maps: np.ndarray) -> np.ndarray:
     return maps * (np.ptp(maps, axis=(2, 3), keepdims=True) >= statistics.FLAT)
 
 
-def _alignment_with(trial: Trial, branch: str, name: str) -> Finding:
+def _alignment_with(trial: Trial, branch: str, name: str, pixels: np.ndarray) -> Finding:
     maps = _as_drawn(trial, trial.maps[branch])
-    regions = statistics.pool(trial.split.regions[name], maps.shape[2:])
+    regions = statistics.pool(pixels, maps.shape[2:])
     choosing, scored = trial.divide(branch)
     slot, number = trial.best_slot(
         branch, lambda slot: statistics.alignment(maps[choosing, slot], regions[choosing])[1].mean()
