@@ -158,15 +158,18 @@ class Masks(Result):
 
     @property
     def flag(self) -> str:
-        """The few words that a picture carries unless both masks are faithful."""
+        """The few words that a picture carries if a mask fails a check, or A^i is in doubt."""
         outcomes = {branch: self.checks.verdict(branch)[0] for branch in self.maps}
         failed = [branch for branch, found in outcomes.items() if found == "not faithful"]
         if failed:
             which = "both masks fail" if len(failed) > 1 else f"the {failed[0]} mask fails"
             return f"Not faithful: {which} checks"
-        if open_ := [branch for branch, found in outcomes.items() if found != "faithful"]:
-            return f"{'Masks' if len(open_) > 1 else MAP_NAMES[open_[0]]} not shown to be faithful"
-        return ""
+        # Few photographs come with outlines, so a lack of alignment is left to the caption.
+        needed = [self.checks.get(name) for name in ("shift", "use", "deletion", "randomisation")]
+        if not self.checks.caveats and all(each and each["intrinsic"].passed for each in needed):
+            return ""
+        open_ = [branch for branch, found in outcomes.items() if found != "faithful"]
+        return f"{'Masks' if len(open_) > 1 else MAP_NAMES[open_[0]]} not shown to be faithful"
 
     def plot(self, ax: "Target" = None, *, by: str | None = None, **options: Any) -> Any:
         """Overlays by `slot`, or grouped by `class` or by `bias` label."""

@@ -1,6 +1,7 @@
 """Every analysis on a checkpoint with a frozen backbone."""
 
 import json
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -77,6 +78,20 @@ def test_randomisation_redraws_the_gate_and_keeps_the_backbone(files):
         assert torch.equal(weight, before[name]) == name.startswith("preprocess.backbone")
 
 
+def test_the_bias_mask_is_judged_on_the_background(files, data):
+    subject = dgw.load(files["dgw"])
+    outside = subject.collect(subject.attention, data.test.images)["bias"][:, 0]
+    cell = np.ones((SIDE // outside.shape[-1],) * 2)
+    outlines = np.kron(255 * (1 - outside), cell).round().astype(np.uint8)
+    outlined = replace(data.test, regions={"intrinsic": outlines})
+    found = dgw.masks(subject, outlined, checks=("alignment",)).checks["alignment"]["bias"]
+    assert found.value == pytest.approx(1, abs=0.01)
+    assert found.parts["intrinsic"].value == pytest.approx(-1, abs=0.01)
+    marked = replace(data.test, regions={"bias": outlines})
+    found = dgw.masks(subject, marked, checks=("alignment",)).checks["alignment"]["bias"]
+    assert found.outcome == "not applicable"
+
+
 def test_training_loading_and_the_checks_tell_of_images_with_no_object(files, tmp_path):
     noise = np.random.default_rng(0).integers(100, 110, size=(64, 3, SIDE, SIDE), dtype=np.uint8)
     split = dgw.as_split(noise, labels=np.arange(64) % 2)
@@ -87,6 +102,7 @@ def test_training_loading_and_the_checks_tell_of_images_with_no_object(files, tm
         subject = dgw.load(out)
     result = dgw.masks(subject, data, checks=())
     assert "one main object" in result.caption()
+    assert result.flag == "Masks not shown to be faithful"
     assert "one main object" in result.to_dict()["caveats"][0]
 
 
