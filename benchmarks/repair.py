@@ -1,6 +1,6 @@
 """What `repair` gains on real test images, with its defaults and no bias labels.
 
-    python benchmarks/repair.py PHOTOS [pets watermark bar breeds cmnist] [--out DIR]
+    python benchmarks/repair.py PHOTOS [pets cats watermark bar breeds cmnist] [--out DIR]
 
 PHOTOS is as for `discover.py`, with `bar/` and `mnist/` too. The model for photographs is an
 ImageNet ResNet-18 at 224 pixels, with a linear head fitted to the training split.
@@ -49,11 +49,21 @@ def run(name: str, photos: Path, out: Path) -> "dgw.Result":
     scenes = {"mask_column": "mask", "plant": "background", "scenes": photos / "scenes"}
     source, options, make = {
         "pets": (photos / "pets/labels.csv", scenes | {"conflict": 5}, with_head),
+        "cats": (out / "cats.csv", {"plant": "watermark"}, with_head),
         "watermark": (photos / "breeds", {"plant": "watermark"}, with_head),
         "bar": ("bar", {"root": photos}, with_head),
         "breeds": (photos / "breeds", {}, with_head),
         "cmnist": ("cmnist", {"root": photos, "conflict": 0.5}, vanilla),
     }[name]
+    if name == "cats":
+        files = [
+            file
+            for breed in ("Birman", "Ragdoll")
+            for file in (photos / "breeds" / breed).glob("*.jpg")
+        ]
+        rows = (f"{file.resolve()},{file.parent.name}\n" for file in sorted(files))
+        out.mkdir(parents=True, exist_ok=True)
+        (out / "cats.csv").write_text("path,label\n" + "".join(rows))
     data, out = dgw.dataset(source, **options), out / name
     model = make(data, out)
     found = dgw.discover(model, data)
@@ -72,7 +82,9 @@ def run(name: str, photos: Path, out: Path) -> "dgw.Result":
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
-    parser.add_argument("sets", nargs="*", default=["pets", "watermark", "bar", "breeds", "cmnist"])
+    parser.add_argument(
+        "sets", nargs="*", default=["pets", "cats", "watermark", "bar", "breeds", "cmnist"]
+    )
     parser.add_argument("--out", type=Path, help="a folder for the figures")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
