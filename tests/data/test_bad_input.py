@@ -137,14 +137,14 @@ def test_a_source_that_is_no_set(describe, cli, tmp_path):
     ("arguments", "words"),
     [
         ("cmnist-mini --conflict 101", "0 to 100"),
-        ("cmnist-mini --image-size 5000", "less than or equal to 1024"),
+        ("cmnist-mini --image-size 5000", "8 and 1024"),
         ("cmnist-mini --data-seed -1", "--data-seed"),
         ("cmnist-mini --clutter", "--clutter applies to"),
         ("cmnist-mini --plant square", "--plant applies to"),
         ("cmnist-mini --label-column y", "label tables"),
         ("mnist-mini --plant sqare", "Did you mean 'square'"),
         ("mnist-mini --conflict 1", "--plant"),
-        ("cifar10c --level 6", "less than or equal to 5"),
+        ("cifar10c --level 6", "1 and 5"),
     ],
 )
 def test_an_impossible_setting(describe, arguments, words):

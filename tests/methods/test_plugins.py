@@ -32,7 +32,7 @@ def test_the_documented_example_trains_and_is_analysed_in_fresh_processes(cli, t
     audit = json.loads((tmp_path / "dgw-out" / "audit.json").read_text())
     (result,) = audit["results"]
     assert set(result["analyses"]) == {"eval", "attribute", "embed", "calibration"}
-    assert list(result["left_out"]) == ["masks"] and audit["cka"]
+    assert list(result["left_out"]) == ["discover", "masks"] and audit["cka"]
     assert cli("eval", "--ckpt", "quiet.safetensors").refused("'quiet'", "--plugin")
 
 
