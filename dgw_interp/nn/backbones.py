@@ -79,7 +79,7 @@ class Backbone(nn.Module):
         sized: dict[str, Any] = {"img_size": self.side} if fixed else {}
         model = hub.build(found, head=False, **sized)
         self.model: Any = getattr(model, "vision_model", model).requires_grad_(False)
-        self.statistics = found.mean, found.std
+        self.statistics, self.architecture = (found.mean, found.std), found.config
         if not found.processor:
             logging.getLogger("dgw_interp").info(
                 "%s has no preprocessor_config.json, so ImageNet's normalisation is assumed.", name

@@ -92,9 +92,10 @@ class CachedTokens:
 
 
 def folder_of(backbone: Backbone) -> Path:
-    """Where the output of these weights, at this input size and normalisation, is kept."""
+    """Where the output of this network, at this input size and normalisation, is kept."""
     statistics = backbone.mean.flatten().tolist(), backbone.std.flatten().tolist()
-    key = hashlib.sha256(repr((_VERSION, backbone.sha256, backbone.side, statistics)).encode())
+    network = backbone.sha256, sorted(backbone.architecture.items())
+    key = hashlib.sha256(repr((_VERSION, network, backbone.side, statistics)).encode())
     return cache.folder() / "tokens" / key.hexdigest()[:24]
 
 

@@ -1,4 +1,7 @@
+import json
 import logging
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,6 +64,13 @@ def test_other_weights_sizes_and_shapes_share_no_rows(backbone, vit, tmp_path):
     for other in (Backbone(vit, 24), Backbone(save_vit(tmp_path / "other", seed=1), SIDE)):
         assert already_cached(other, IMAGES, patches=False) is None
     assert already_cached(backbone, IMAGES.reshape(21, 3, 24, 40), patches=False) is None
+
+
+def test_the_same_weights_under_another_config_share_no_rows(backbone, vit, tmp_path):
+    file = Path(shutil.copytree(vit, tmp_path / "edited")) / "config.json"
+    assert folder_of(Backbone(str(file.parent), backbone.side)) == folder_of(backbone)
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"hidden_act": "relu"}))
+    assert folder_of(Backbone(str(file.parent), backbone.side)) != folder_of(backbone)
 
 
 def test_a_stopped_pass_goes_on_and_a_damaged_file_is_redone(backbone, computed):
