@@ -9,11 +9,10 @@ from itertools import product
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-_MAX_CELLS = 4
-Pair = tuple[int, int]
+from dgw_interp.nn.tiny_maps import Pair, is_small
 
 
 class SmallMaps(TorchFunctionMode):
@@ -29,7 +28,7 @@ class SmallMaps(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if func is torch.conv2d and len(args) == 7 and _suits(*args):
+        if func is torch.conv2d and len(args) == 7 and is_small(*args):
             return self._product(*args[:5])
         return func(*args, **(kwargs or {}))
 
@@ -45,20 +44,6 @@ class SmallMaps(TorchFunctionMode):
         out = out.view(len(maps), *matrix.shape[:3])
         out = (out if bias is None else out.add_(bias)).permute(0, 3, 1, 2)
         return out.contiguous() if maps.is_contiguous() else out
-
-
-def _suits(
-    maps: Tensor, weight: Tensor, _: object, stride: Any, padding: Any, dilation: Any, groups: int
-) -> bool:
-    return (
-        maps.ndim == 4
-        and maps.shape[2:].numel() <= _MAX_CELLS
-        and maps.is_cpu
-        and isinstance(weight, nn.Parameter)
-        and all(isinstance(pair, tuple) and len(pair) == 2 for pair in (stride, padding))
-        and (groups, dilation) == (1, (1, 1))
-        and min(weight.shape[2:]) > 1
-    )
 
 
 def _matrix(weight: Tensor, size: Pair, stride: Pair, padding: Pair) -> Tensor:

@@ -1,0 +1,62 @@
+"""Training convolutions on maps of up to four cells, without the taps that lie on padding.
+
+At 32 px the last two stages of a ResNet see such maps, and take half of its step on a CPU.
+"""
+
+from collections.abc import Callable
+from itertools import product
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+_MAX_CELLS = 4
+Pair = tuple[int, int]
+
+
+def is_small(
+    maps: Tensor, weight: Tensor, _: object, stride: Any, padding: Any, dilation: Any, groups: int
+) -> bool:
+    """Whether these arguments of `conv2d` are those of a plain layer on a small map on a CPU."""
+    return (
+        maps.ndim == 4
+        and maps.shape[2:].numel() <= _MAX_CELLS
+        and maps.is_cpu
+        and isinstance(weight, nn.Parameter)
+        and all(isinstance(pair, tuple) and len(pair) == 2 for pair in (stride, padding))
+        and (groups, dilation) == (1, (1, 1))
+        and min(weight.shape[2:]) > 1
+    )
+
+
+class WithoutPadding(TorchFunctionMode):
+    """Inside this context, each output cell of a small convolution is one linear layer."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func is torch.conv2d and len(args) == 7 and is_small(*args):
+            return _by_cell(*args[:5])
+        return func(*args, **(kwargs or {}))
+
+
+def _overlaps(size: int, kernel: int, stride: int, padding: int) -> list[tuple[slice, slice]]:
+    """For each output position along one axis, the cells and the taps that meet."""
+    starts = range(-padding, size + padding - kernel + 1, stride)
+    return [
+        (slice(max(at, 0), max(at + kernel, 0)), slice(max(-at, 0), max(size - at, 0)))
+        for at in starts
+    ]
+
+
+def _by_cell(
+    maps: Tensor, weight: Tensor, bias: Tensor | None, stride: Pair, padding: Pair
+) -> Tensor:
+    rows, columns = map(_overlaps, maps.shape[2:], weight.shape[2:], stride, padding)
+    maps, weight = maps.permute(0, 2, 3, 1), weight.permute(0, 2, 3, 1)
+    cells = [
+        nn.functional.linear(maps[:, y, x].flatten(1), weight[:, i, j].flatten(1), bias)
+        for (y, i), (x, j) in product(rows, columns)
+    ]
+    return torch.stack(cells, 1).unflatten(1, (len(rows), len(columns))).permute(0, 3, 1, 2)
