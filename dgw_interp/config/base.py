@@ -94,7 +94,7 @@ class Config:
     """Padding, in pixels, of the random crop."""
     flip: bool = False
     precision: Literal["float32", "bf16"] = "float32"
-    """Of a convolutional encoder's training passes."""
+    """Of a convolutional encoder's or a frozen backbone's passes in training."""
     eval_every: int = bounded(500, 1, MAX_STEPS)
     eval_limit: int = bounded(0, 0, 10**9)
     """Images scored from each split during training; 0 scores all."""

@@ -52,7 +52,8 @@ class _ClassAttention(TorchFunctionMode):
     def weights(self) -> Tensor | None:
         if self.query is None:
             return None
-        scores = self.query[:, :, :1] @ self.key.mT * (self.scale or self.key.shape[-1] ** -0.5)
+        query, key = self.query[:, :, :1].float(), self.key.float()
+        scores = query @ key.mT * (self.scale or key.shape[-1] ** -0.5)
         return scores[:, :, 0].softmax(dim=-1).mean(dim=1)
 
 
@@ -69,6 +70,8 @@ class Backbone(nn.Module):
     """Rows and columns of patch tokens, or None unless it is a ViT with a class token."""
     patch = 1
     """The side of a cell, in pixels."""
+    bf16 = False
+    """Whether it runs under autocast. Its weights and what it returns stay in float32."""
 
     def __init__(self, name: str = DEFAULT_BACKBONE, side: int = 0) -> None:
         super().__init__()
@@ -127,6 +130,13 @@ class Backbone(nn.Module):
         if images.shape[-2:] != (self.side, self.side):
             images = interpolate(images, (self.side, self.side), mode="bilinear", antialias=True)
         images = (images - self.mean) / self.std
+        if not self.bf16:
+            return self._pass(images)
+        with torch.autocast(images.device.type, torch.bfloat16):
+            hidden, pooled = self._pass(images)
+        return hidden.float(), pooled.float()
+
+    def _pass(self, images: Pixels) -> tuple[Tensor, Tensor]:
         if self._timm:
             hidden = self.model.forward_features(images)
             return hidden, self.model.forward_head(hidden, pre_logits=True)
@@ -165,7 +175,7 @@ class Backbone(nn.Module):
         return Tokens(
             pooled=hidden[:, 0],
             last=hidden[:, -cells:],
-            early=layer_norm(early, (self.width,)),
+            early=layer_norm(early.to(hidden.dtype), (self.width,)),
             attention=None if weights is None else weights[:, -cells:],
         )
 

@@ -92,11 +92,11 @@ class CachedTokens:
 
 
 def folder_of(backbone: Backbone) -> Path:
-    """Where the output of this network, at this input size and normalisation, is kept."""
+    """Where the output of this network, at this size, normalisation and precision, is kept."""
     statistics = backbone.mean.flatten().tolist(), backbone.std.flatten().tolist()
     network = backbone.sha256, sorted(backbone.architecture.items())
     key = hashlib.sha256(repr((_VERSION, network, backbone.side, statistics)).encode())
-    return cache.folder() / "tokens" / key.hexdigest()[:24]
+    return cache.folder() / "tokens" / (key.hexdigest()[:24] + "-bf16" * backbone.bf16)
 
 
 def _digests(images: Images) -> list[bytes]:

@@ -1,4 +1,4 @@
-"""Training convolutional encoders in bfloat16. Weights, heads and losses stay in float32."""
+"""Training in bfloat16. Weights, heads, losses and a loaded checkpoint stay in float32."""
 
 from contextlib import ExitStack
 from typing import Any
@@ -8,10 +8,19 @@ from torch import Tensor, nn
 
 from dgw_interp.errors import DGWError
 from dgw_interp.methods.base import Method
+from dgw_interp.methods.preprocess import Frozen
 from dgw_interp.nn.tiny_maps import WithoutPadding
 
 
-def train_encoders_in_bf16(method: Method, device: torch.device) -> None:
+def train_in_bf16(method: Method, device: torch.device) -> None:
+    """Run a method's frozen backbone, or else its convolutional encoders, under autocast."""
+    if isinstance(method.preprocess, Frozen):
+        method.preprocess.backbone.bf16 = True
+    else:
+        _cast_encoders(method, device)
+
+
+def _cast_encoders(method: Method, device: torch.device) -> None:
     """Make each convolutional encoder run under autocast while it is in training mode."""
     encoders = [
         encoder
@@ -20,8 +29,8 @@ def train_encoders_in_bf16(method: Method, device: torch.device) -> None:
     ]
     if not encoders or method.tokens == "spatial":
         raise DGWError(
-            "precision=bf16 needs a convolutional encoder that runs in one piece, such as "
-            "--encoder resnet18 without --tokens spatial. Leave the setting out."
+            "precision=bf16 needs a --backbone, or a convolutional encoder that runs in one piece, "
+            "such as --encoder resnet18 without --tokens spatial. Leave the setting out."
         )
     casting = ExitStack()
 

@@ -18,7 +18,7 @@ from dgw_interp.methods.registry import build_method, require_bias_labels, type_
 from dgw_interp.methods.stages import Terms
 from dgw_interp.training import optimisers
 from dgw_interp.training.batches import Batches, evaluating, seed_step, seed_torch
-from dgw_interp.training.precision import train_encoders_in_bf16
+from dgw_interp.training.precision import train_in_bf16
 from dgw_interp.training.stages import Inputs, Span, StageWork, laid_out
 
 
@@ -54,7 +54,7 @@ class Trainer:
         place(method, device)
         method.train()
         if config.package_setting("precision") == "bf16":
-            train_encoders_in_bf16(method, device)
+            train_in_bf16(method, device)
         if isinstance(method.preprocess, Frozen):
             method.preprocess.prepare(train, scored)
         allowed = {"train", *method.training_splits}

@@ -1,8 +1,11 @@
 import pytest
 import torch
 from tiny import tiny_config, tiny_data
+from tiny_backbones import SIDE, save_vit, square_data
 
 import dgw_interp as dgw
+from dgw_interp.nn.backbones import Backbone
+from dgw_interp.tokens.cache import already_cached, cached_tokens, folder_of
 from dgw_interp.training.trainer import Trainer
 
 
@@ -25,3 +28,22 @@ def test_bf16_rounds_the_encoders_training_passes_and_nothing_else(method):
 def test_bf16_is_refused_where_it_would_do_nothing(settings):
     with pytest.raises(dgw.DGWError, match="convolutional encoder"):
         trainer(precision="bf16", **settings)
+
+
+@pytest.mark.filterwarnings("ignore::dgw_interp.errors.DGWWarning")
+@pytest.mark.parametrize(("method", "settings"), [("vanilla", {}), ("dgw", {"tokens": "patch"})])
+def test_a_backbones_bf16_tokens_are_kept_apart(method, settings, tmp_path, monkeypatch):
+    monkeypatch.setenv("DGW_INTERP_CACHE", str(tmp_path))
+    vit, data, out = save_vit(tmp_path / "vit"), square_data(), tmp_path / "m.safetensors"
+    config = dgw.configure(
+        method, data, backbone=vit, input_size=SIDE, precision="bf16", **settings
+    )
+    dgw.train(config, data, out, device="cpu")
+    full, half, images = Backbone(vit, SIDE), Backbone(vit, SIDE), data.test.images
+    half.bf16 = True
+    assert folder_of(dgw.load(out).frozen.backbone) == folder_of(full)
+    assert already_cached(full, images, patches=False) is None
+    exact, rounded = cached_tokens(full, images), already_cached(half, images, patches=True)
+    for part in ("pooled", "attention", "last", "early"):
+        assert not rounded.read(part).equal(exact.read(part))
+        torch.testing.assert_close(rounded.read(part), exact.read(part), atol=0.05, rtol=0)
