@@ -54,8 +54,8 @@ class Decoder:
 
 
 def _adam(network: nn.Module, rate: float) -> torch.optim.Adam:
-    on_cpu = next(network.parameters()).is_cpu
-    return torch.optim.Adam(network.parameters(), lr=rate, fused=on_cpu or None)
+    fused = next(network.parameters()).device.type in ("cpu", "cuda") or None
+    return torch.optim.Adam(network.parameters(), lr=rate, fused=fused)
 
 
 def _descend(optimiser: torch.optim.Adam, loss: Tensor) -> None:
