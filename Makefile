@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench figures
+.PHONY: demo test lint bench check-gpu figures
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -29,6 +29,10 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-bench
 	for name in training cka tsne scaling; do $(BIN)/python benchmarks/$$name.py || exit; done
+
+DEVICE ?= cuda
+check-gpu: .venv/installed
+	$(BIN)/python benchmarks/devices.py --device $(DEVICE)
 
 # A study that fails, or whose data is absent, does not stop the others.
 STUDIES ?= $(filter-out analyses/smoke.toml,$(wildcard analyses/*.toml))

@@ -82,6 +82,18 @@ def method_names() -> list[str]:
     return list(_BUILT_IN | _REPLACEABLE | _registered)
 
 
+def method_variants() -> dict[str, tuple[str, dict[str, str]]]:
+    """Every class that a name can stand for, as that name and the settings that pick it."""
+    load_plugins()
+    found: dict[str, tuple[str, dict[str, str]]] = {}
+    for name, entry in (_BUILT_IN | _REPLACEABLE | _registered).items():
+        found[name] = name, {}
+        if isinstance(entry, Variants):
+            for value in list(entry.classes)[1:]:
+                found[f"{name}-{value}"] = name, {entry.setting: value}
+    return found
+
+
 def method_type(name: str, settings: Mapping[str, Any]) -> type[Method]:
     """The class that implements `name` with these settings."""
     if name not in _BUILT_IN and name not in method_names():
