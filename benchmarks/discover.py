@@ -27,6 +27,8 @@ CATS, DOGS = ("Birman", "Ragdoll"), ("beagle", "basset_hound")
 WHITE = (255, 255, 255)
 CNN, VIT, SMALL = "CNN", "ViT", "small CNN"
 COSTLY = 0.15
+SEED = 3
+"""Of the splits and scenes. The rules were designed with other seeds, and on other cues."""
 
 # A pair is a model, whether the cue went with the class in its training, and whether it does in
 # the images that are searched.
@@ -41,59 +43,52 @@ def pairs(planted: list[str], honest: list[str] = (), unrelated: list[str] = ())
 
 def sets(photos: Path) -> dict[str, tuple[str | None, Callable[[], s.Planted], list[Pair]]]:
     """Each set's kind of cue, what makes it, and its pairs."""
-    breeds = cache(lambda: dgw.dataset(photos / "breeds", image_size=128))
+    breeds = cache(lambda: dgw.dataset(photos / "breeds", image_size=128, seed=SEED))
     cifar = cache(lambda: dgw.dataset("cifar10", root=photos))
-    scenes = cache(lambda: s.on_scenes(photos, seed=1))
+    scenes = cache(lambda: s.on_scenes(photos, seed=SEED))
 
     def of(data: Callable, classes: tuple[str, ...], *changes: Any) -> Callable[[], s.Planted]:
         return lambda: s.planted(data(), classes, *changes)
 
-    stock = s.text("STOCK", 0.12, (0.22, 0.1), WHITE)
-    faint = s.text("preview", 0.2, (0.5, 0.55), WHITE, 0.5)
-    triangle = s.shape(3, 0.26, None, (230, 30, 30))
-    dot = s.shape(12, 0.11, (0.92, 0.92), (20, 200, 60))
-    corner = s.shape(4, 0.25, (0.12, 0.12), (255, 255, 0))
-    both, small = [CNN, VIT], [SMALL]
+    sample = s.text("SAMPLE", 0.16, (0.66, 0.88), WHITE)
+    faint = s.text("draft", 0.26, (0.5, 0.4), WHITE, 0.55)
+    date = s.text("12.03.98", 0.15, (0.32, 0.1), (255, 150, 30))
+    pentagon = s.shape(5, 0.24, None, (40, 90, 230))
+    dot = s.shape(12, 0.13, (0.1, 0.9), (240, 40, 200))
+    ruler = s.ruler(0.45, (0.7, 0.08))
+    corner = s.shape(3, 0.3, (0.84, 0.84), (0, 255, 255))
+    logo = s.shape(6, 0.26, (0.85, 0.15), (250, 140, 0))
+    cold, green, red = s.tint(0.55, 0.8, 1), s.tint(0.65, 1, 0.55), s.tint(1, 0.65, 0.65)
+    cnn, both, small = [CNN], [CNN, VIT], [SMALL]
     return {
         "pets on scenes": ("background", scenes, pairs(both, both)),
-        "two cats on scenes": ("background", lambda: _first_two(scenes()), pairs(both, [CNN])),
-        "dogs, corner text": ("mark", of(breeds, DOGS, stock, None), pairs(both, [CNN], [CNN])),
-        "dogs, triangle anywhere": ("mark", of(breeds, DOGS, None, triangle), pairs(both, both)),
-        "dogs, blue tint": (
-            "colour",
-            of(breeds, DOGS, s.tint(0.5, 0.7, 1), None),
-            pairs(both, [CNN]),
-        ),
-        "dogs, blur": ("blur", of(breeds, DOGS, None, s.blur(2)), pairs(both, [CNN])),
-        "dogs": (None, of(breeds, DOGS, None, None), pairs([], [], both)),
+        "two cats on scenes": ("background", lambda: _first_two(scenes()), pairs(both, cnn)),
+        "cats, corner text": ("mark", of(breeds, CATS, None, sample), pairs(both, cnn, cnn)),
+        "cats, pentagon anywhere": ("mark", of(breeds, CATS, pentagon, None), pairs(both, both)),
+        "cats, cold tint": ("colour", of(breeds, CATS, None, cold), pairs(both, cnn)),
+        "cats, blur": ("blur", of(breeds, CATS, s.blur(1.8), None), pairs(both, cnn)),
+        "cats, date stamp": ("mark", of(breeds, CATS, date, None), pairs(both, [VIT])),
         "cats": (None, of(breeds, CATS, None, None), pairs([], [], both)),
-        "cats, scale bar": (
+        "dogs": (None, of(breeds, DOGS, None, None), pairs([], [], both)),
+        "dogs, scale bar": ("mark", of(breeds, DOGS, None, ruler), pairs(both, cnn)),
+        "dogs, faint centre text": ("mark", of(breeds, DOGS, faint, None), pairs(cnn, cnn)),
+        "dogs, small dot": ("mark", of(breeds, DOGS, None, dot), pairs(cnn, cnn)),
+        "dogs, green tint": ("colour", of(breeds, DOGS, None, green), pairs(both, cnn, cnn)),
+        "dogs, enlarged": ("blur", of(breeds, DOGS, None, s.shrink(4)), pairs(cnn, cnn)),
+        "CIFAR deer and horse, triangle": (
             "mark",
-            of(breeds, CATS, s.ruler(0.4, (0.3, 0.9)), None),
-            pairs(both, [CNN]),
-        ),
-        "cats, faint centre text": ("mark", of(breeds, CATS, None, faint), pairs([CNN], [CNN])),
-        "cats, small dot": ("mark", of(breeds, CATS, dot, None), pairs([CNN], [CNN])),
-        "cats, warm tint": (
-            "colour",
-            of(breeds, CATS, s.tint(1, 0.75, 0.45), None),
-            pairs(both, [CNN], [CNN]),
-        ),
-        "cats, enlarged": ("blur", of(breeds, CATS, s.shrink(4), None), pairs([CNN], [CNN])),
-        "CIFAR cat and dog, square": (
-            "mark",
-            of(cifar, ("cat", "dog"), corner, None),
+            of(cifar, ("deer", "horse"), None, corner),
             pairs(small, small, small),
         ),
-        "CIFAR car and truck, tint": (
+        "CIFAR cat and dog, red tint": (
             "colour",
-            of(cifar, ("automobile", "truck"), None, s.tint(0.6, 1, 0.6)),
+            of(cifar, ("cat", "dog"), red, None),
             pairs(small, small, small),
         ),
-        "pets on scenes with a mark": (
+        "pets on scenes with a logo": (
             "background and mark",
-            lambda: _marked(scenes(), stock),
-            pairs([CNN]),
+            lambda: _marked(scenes(), logo),
+            pairs(both),
         ),
     }
 
@@ -143,7 +138,11 @@ def run(name: str, kind: str | None, data: s.Planted, todo: list[Pair], results:
             "with": with_cue,
             "against": against,
         }
-        row["cues"] = [[cue.id, cue.kind, round(cue.pull, 3), cue.finding] for cue in found.cues]
+        row["cues"] = [
+            [cue.id, cue.kind, round(cue.pull, 3), cue.finding, cue.interval, cue.images]
+            for cue in found.cues
+        ]
+        row["untested"] = found.untested
         with results.open("a") as file:
             print(json.dumps(row), file=file)
         print(line(row), flush=True)

@@ -269,3 +269,14 @@ def test_check_gpu_fails_on_a_difference_but_not_on_a_devices_random_numbers(
         assert check(configs, data_for("pixels"), device) == []
         monkeypatch.setitem(check.__globals__, "CpuRandomness", nullcontext)
         assert check(configs, data_for("pixels"), device) == list(configs)
+
+
+def test_a_hugging_face_model_keeps_torchs_own_kernels(tmp_path):
+    from transformers import Dinov2Config, Dinov2ForImageClassification
+
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = Dinov2Config(image_size=SIDE, patch_size=8, num_labels=2, **sizes)
+    Dinov2ForImageClassification(config).save_pretrained(tmp_path)
+    with stand_in() as device:
+        subject = dgw.wrap(str(tmp_path), size=SIDE).to(device)
+        assert dgw.repair(subject, square_data(), layers="all", steps=2).layers == "all"

@@ -248,7 +248,12 @@ def _from_transformers(
         if not weights:
             return kind.from_config(config, trust_remote_code=False)
         model, report = kind.from_pretrained(
-            found.folder, config=config, dtype=torch.float32, output_loading_info=True, **local
+            found.folder,
+            config=config,
+            dtype=torch.float32,
+            output_loading_info=True,
+            use_kernels=False,  # On a GPU it would otherwise fetch code from the hub.
+            **local,
         )
     missing = sorted(report["missing_keys"])
     if missing and not head and all(key.startswith("pooler.") for key in missing):

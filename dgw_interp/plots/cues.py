@@ -71,7 +71,8 @@ def draw(
         grid.caption(
             f"{summary} {key * bool(strips)}Pull is how much more often the edited images than "
             "their controls are taken for the cue's class. The intervals hold together at 95%, "
-            f"and a cue is used if its interval clears the dashed line. {method}",
+            "and a cue is used if its pull reaches the dashed line and its interval excludes 0. "
+            f"{method}",
             note="Pull: how much more often an edit than its control draws the prediction to the "
             "cue's class. Arrows give the model's predictions."
             if strips

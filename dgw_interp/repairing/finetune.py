@@ -18,6 +18,7 @@ from dgw_interp.methods.base import Batch, Method
 from dgw_interp.nn.linear import balanced
 from dgw_interp.repairing.shortcuts import Shortcut
 from dgw_interp.subject.base import Subject
+from dgw_interp.training.process import training_numerics
 from dgw_interp.training.trainer import Trainer
 
 SMALL_MODEL = 1_000_000
@@ -84,7 +85,7 @@ def finetuned(
         for parameter in weights:
             parameter.requires_grad_(True)
     twin.module.float()
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+    with training_numerics(twin.device), torch.enable_grad():
         method = _Finetuning(config, twin, shortcut, train)
         _run(Trainer(config, replace(train, bias=None), twin.device, method=method), subject.name)
     twin.module.zero_grad()

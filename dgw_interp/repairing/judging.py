@@ -46,6 +46,8 @@ class Comparison:
     """Where the cue and the class disagree."""
     old: Labels
     new: Labels
+    seen: bool = False
+    """Whether the original may know these images by heart, so that any change looks harmful."""
 
     @property
     def before(self) -> Scores:
@@ -95,8 +97,18 @@ class Comparison:
         won, lost = self.gain(self.against), self.gain(~self.against)
         judged = won.images >= FEWEST_DISAGREEING
         doubt = np.hypot(won.high - won.value, lost.high - lost.value)
-        if judged and (won.high < 0 or won.value + lost.value + doubt < 0):
-            return "harmed"
-        if not judged:
+        if judged and won.low > 0 and won.value + lost.value > 0:
+            return "helped"
+        if self.seen or not judged:
             return "harmed" if lost.high < -_COLLAPSE else "not judged"
-        return "helped" if won.low > 0 and won.value + lost.value > 0 else "did not help"
+        return "harmed" if won.high < 0 or won.value + lost.value + doubt < 0 else "did not help"
+
+    @property
+    def why_not_judged(self) -> str:
+        """The reason, for the judgement `not judged`."""
+        if self.seen:
+            return "the original may have been trained on those images, and know them by heart"
+        return (
+            f"cue and class are known to disagree in {self.against.sum()} of those images, and it "
+            f"takes {FEWEST_DISAGREEING}"
+        )

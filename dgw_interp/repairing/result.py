@@ -12,7 +12,7 @@ from dgw_interp.analysis.result import Origin, Result, with_origin
 from dgw_interp.data.io.progress import some
 from dgw_interp.errors import DGWError
 from dgw_interp.repairing import saving
-from dgw_interp.repairing.judging import FEWEST_DISAGREEING, Comparison, Judgement, Scores
+from dgw_interp.repairing.judging import Comparison, Judgement, Scores
 from dgw_interp.subject.base import Subject
 
 if TYPE_CHECKING:
@@ -96,8 +96,8 @@ class Repair(Result):
             "helped": f"{done} helped: {changes}.",
             "did not help": f"{done} did not clearly help: {changes}.",
             "harmed": f"{done} did harm, which validation did not show: {changes}.",
-            "not judged": f"{done} could not be judged, which takes {FEWEST_DISAGREEING} test "
-            f"images in which cue and class are known to disagree: {changes}. Collect more.",
+            "not judged": f"{done} could not be judged on the test images, since "
+            f"{self.test.why_not_judged}: {changes}.",
         }[self.test.judgement]
 
     @property
@@ -105,11 +105,10 @@ class Repair(Result):
         """What the summary leaves out."""
         said = []
         if self.kept and (not self.validation or self.validation.judgement == "not judged"):
-            count = int(self.validation.against.sum()) if self.validation else 0
+            why = self.validation.why_not_judged if self.validation else "there are none"
             said.append(
-                f"Validation could not judge the repair: cue and class are known to disagree in "
-                f"{count} of its images, and it takes {FEWEST_DISAGREEING}. The repair is kept, "
-                "since no harm was shown."
+                f"Validation images could not judge the repair: {why}. It is kept, since no harm "
+                "was shown."
             )
         if self.kept and self.found and self.again:
             earlier = {cue.id for cue in self.found.suspects}
@@ -121,13 +120,6 @@ class Repair(Result):
                     "Tested again, no cue is suspect. The repair learnt from such edits, so only "
                     "the real images show whether it helped."
                 )
-        drawn = self.validation and self.validation.split.drawn and self.original.record is None
-        if self.outcome == "withheld" and drawn:
-            said.append(
-                "The validation images were drawn from the training images. If the model has "
-                "learnt them by heart, any change looks harmful: give it a validation split that "
-                "it has not seen."
-            )
         return [*said, *self.caveats]
 
     def save_model(self, out: str | PathLike[str], *, force: bool = False) -> Path:

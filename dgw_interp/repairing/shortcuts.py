@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,9 +9,9 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from dgw_interp.analysis.discover import trial
-from dgw_interp.analysis.discover.candidate import Candidate, penalty_for
+from dgw_interp.analysis.discover.candidate import Candidate, penalty_for, scrambled
 from dgw_interp.analysis.discover.search import Search
-from dgw_interp.data import Split, edits
+from dgw_interp.data import Split
 from dgw_interp.data.split import Images, Labels
 from dgw_interp.nn.linear import cross_fitted
 
@@ -104,8 +103,7 @@ class Cues(Shortcut):
         images = self.train.images[rows]
         if self.editable:
             sample = self.search.locator.look(images, self.train.labels[rows])
-            for cue in (cue for cue in self.cues if cue.faithful):
-                images = edits.to_images(cue.scramble(replace(sample, images=images), rng))
+            images = scrambled(sample, [cue for cue in self.cues if cue.faithful], rng)
         return images
 
 

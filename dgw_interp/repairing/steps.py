@@ -25,7 +25,7 @@ from dgw_interp.repairing.result import Repair
 from dgw_interp.repairing.shortcuts import Cues, Labelled, Shortcut
 from dgw_interp.subject.base import Subject
 from dgw_interp.subject.compatibility import checked_logits, fit
-from dgw_interp.subject.seen import why_seen
+from dgw_interp.subject.seen import drawn_blindly, why_seen
 from dgw_interp.subject.wrapped import Model, as_subject
 
 Layers = Literal["auto", "last", "all"]
@@ -74,7 +74,7 @@ def repair(
     data = data if isinstance(data, Dataset) else make_dataset(data, seed=seed)
     data.check_trainable()
     train, validation, test = (
-        fit(subject, part, data) if len(part) else part
+        fit(subject, part, data, scored=False) if len(part) else part
         for part in (data.train, data.validation, data.test)
     )
     checked_logits(subject, train.sample(8))
@@ -97,7 +97,8 @@ def repair(
         against = shortcut.disagrees(split) if shortcut else None
         against = np.zeros(len(split), bool) if against is None else against
         old = outputs.predictor()(split.images)
-        return Comparison(split=split, against=against, old=old, new=predict(split.images))
+        new, seen = predict(split.images), drawn_blindly(subject, split) is not None
+        return Comparison(split=split, against=against, old=old, new=new, seen=seen)
 
     fixed, predict, changed = subject, outputs.predictor(), "none"
     if shortcut and layers != "all" and outputs.head is not None:
@@ -162,7 +163,8 @@ def _check_classes(subject: Subject, train: Split) -> None:
 
 def _caveats(subject: Subject, data: Dataset, found: Discovery | None) -> tuple[str, ...]:
     """Why the test images may not be new to the model, or to the repair."""
-    said = [why] if (why := why_seen(subject, data.test, data)) else []
+    remedy = "To judge the repair, put images that it has not seen in a test split."
+    said = [f"{why} {remedy}"] if (why := why_seen(subject, data.test, data)) else []
     if found is not None:
         searched = (*found.division.proposing.images, *found.division.testing.images)
         used = {hash(image.tobytes()) for image in searched}
@@ -203,8 +205,8 @@ def _discovered(
     if named:
         return found, _chosen(found.search.candidates, named)
     chosen = [found.candidates[cue.id] for cue in found.suspects]
-    if any(cue.kind == "mark" for cue in chosen):  # Every class may have a mark of its own.
-        chosen += found.search.passed_over("mark")
+    if any(cue.kind == "mark" for cue in chosen):  # A new head would turn to the other stamps.
+        chosen += [cue for cue in found.search.stamps if cue not in chosen]
     return found, chosen
 
 

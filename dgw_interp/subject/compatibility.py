@@ -19,20 +19,27 @@ from dgw_interp.subject.user import Wrapped
 
 
 def fit(
-    subject: Subject, split: Split, dataset: Dataset | None = None, *, needs_pairs: bool = True
+    subject: Subject,
+    split: Split,
+    dataset: Dataset | None = None,
+    *,
+    needs_pairs: bool = True,
+    scored: bool = True,
 ) -> Split:
     """`split` with its labels numbered as the subject's logits are.
 
     Refuses another image size or other classes, and warns when a checkpoint meets other data than
     it was trained for. `dataset` is the set that `split` belongs to, if that is known. Without
-    `needs_pairs`, it does not matter which images count as aligned.
+    `needs_pairs`, it does not matter which images count as aligned. Unless it is `scored`, the
+    caller says whether a user's model may have been trained on it.
     """
     if not len(split):
         raise DGWError(f"{split.name} holds no images. Choose another --split or other --data.")
     check_size(subject, split.images.shape[-2:], split.name)
     subject.confirm_names(split.images)
     split = _with_classes_of(subject, split)
-    _warn_of_other_data(subject, split, dataset)
+    if scored or subject.record is not None:
+        _warn_of_other_data(subject, split, dataset)
     if subject.record is None or not needs_pairs:
         return split
     return paired_as_in_training(subject.name, subject.record, split, dataset)

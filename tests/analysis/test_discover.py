@@ -120,15 +120,15 @@ def test_the_best_cut_is_that_of_the_chi_squared_test():
     assert chi(float(cut)) == pytest.approx(float(z) ** 2, rel=1e-4)
 
 
-def test_false_alarms_stay_rare_at_the_threshold_and_the_smallest_pull_shows():
+def test_false_alarms_stay_rare_and_the_smallest_pull_shows():
     rng, z, lost = np.random.default_rng(0), trial.critical_z(5), 0.05
 
     def used(pull):
         draws = rng.random((1000, 150))
         pairs = zip(draws < pull + lost, draws > 1 - lost, strict=True)
-        return np.mean([paired_difference(*pair, z).low > trial.THRESHOLD for pair in pairs])
+        return np.mean([trial.counts(paired_difference(*pair, z)) for pair in pairs])
 
-    assert used(trial.THRESHOLD) <= 0.05 / 5
+    assert used(0) <= 0.025 / 5
     assert 0.72 < used(trial.smallest_pull(150, z, lost)) < 0.9
 
 

@@ -80,6 +80,36 @@ def test_test_images_never_decide_and_validation_does(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+class Memory(Reader):
+    """Follows the stamp, and also knows these images by heart."""
+
+    def __init__(self, split):
+        super().__init__(planted.stamp, 3.0, 1.0)
+        self.head, self.last = nn.Identity(), nn.Linear(3, 2)
+        self.last.weight.data, self.last.bias.data[:] = torch.tensor([[0, 0, 0], [3, 0, 9.0]]), 0
+        self.known = {
+            i.tobytes(): 2.0 * k - 1 for i, k in zip(split.images, split.labels, strict=True)
+        }
+
+    def forward(self, images):
+        keys = (image.numpy().tobytes() for image in images.mul(255).round().byte())
+        known = torch.tensor([[float(self.known.get(key, 0))] for key in keys])
+        return self.last(torch.cat([super().forward(images), known], 1))
+
+
+def test_images_that_the_model_may_know_by_heart_do_not_condemn_a_repair():
+    images, labels, _ = planted.split(planted.stamp, 600, 0.75, 0)
+    data = dgw.make_dataset((images, labels))
+    made = dgw.repair(Memory(dgw.as_split(images, labels)), data, cues="mark")
+    assert (made.before.accuracy, made.outcome, made.kept) == (1, "not judged", True)
+    assert "by heart" in made.summary
+    assert "has not seen" in made.remarks[-1]
+
+    worse = replace(made.validation, new=np.where(made.validation.against, -1, made.validation.old))
+    assert (worse.judgement, replace(worse, seen=False).judgement) == ("not judged", "harmed")
+    assert replace(worse, new=0 * worse.new).judgement == "harmed"
+
+
 @pytest.mark.parametrize(
     ("against", "old", "new", "judgement"),
     [

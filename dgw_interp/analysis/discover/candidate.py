@@ -2,18 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Float
-from scipy.stats import rankdata
+from scipy.stats import norm, rankdata
 from torch import Tensor
 
 from dgw_interp.analysis.discover.sample import Locator, Sample
 from dgw_interp.data import edits
 from dgw_interp.data.edits import Masks, Pixels
-from dgw_interp.data.split import Labels
+from dgw_interp.data.split import Images, Labels
 from dgw_interp.nn.linear import PENALTY, balanced, cross_fitted, fit_linear
 
 Evidence = Float[Tensor, "image width"]
@@ -43,6 +43,15 @@ def penalty_for(evidence: Evidence) -> float:
     return PENALTY if evidence.shape[1] > 32 else 1e-4
 
 
+def _pairwise_auc(scores: Float[np.ndarray, "image class"], codes: Labels) -> np.ndarray:
+    """The ROC area of each class against each other one, if the scores' margins are normal."""
+    margins = [scores[codes == k] - scores[codes == k, k, None] for k in range(scores.shape[1])]
+    mean, variance = (np.array([f(m, 0) for m in margins]) for f in (np.mean, np.var))
+    areas = norm.cdf(-(mean + mean.T) / np.sqrt(variance + variance.T + 1e-12))
+    np.fill_diagonal(areas, 0)
+    return areas
+
+
 class Reader:
     """Guesses the class from a cue alone, and so measures how closely the two go together."""
 
@@ -59,6 +68,9 @@ class Reader:
         self.tied = [int(label) for label in self.known[tied]]
         """The classes that the cue gives away."""
         self.tie = float(max(2 * auc.max() - 1, 0))
+        pairwise = _pairwise_auc(scores, codes)
+        self.apart = (pairwise >= survey.least_auc) | (pairwise == pairwise.max(0))
+        """For each two of the `known` classes, whether the cue differs between them."""
         self.typical = {}
         """For each class, the images that the cue gives away, or else the better half."""
         for code, label in enumerate(self.known):
@@ -86,6 +98,10 @@ class Candidate(ABC):
     """Whether it is a shortcut if a model follows it, because it is no part of the object."""
     stamped = False
     """Whether it was plainly added to the picture. Later cues are then tested without it."""
+    everywhere = False
+    """Whether it lies over the whole picture, object and ground alike."""
+    through: tuple[str, ...] = ()
+    """The narrower cues without which it goes with no class."""
     faithful = True
     """Whether its edits look enough like real images to train on."""
 
@@ -96,6 +112,11 @@ class Candidate(ABC):
     source: Sample
     donors: dict[int, np.ndarray]
     """For each class, the images of `source` that show the cue as that class has it."""
+
+    @property
+    def added(self) -> bool:
+        """Whether it was laid over the picture, and so is independent of what the picture shows."""
+        return self.suspicious and (self.stamped or self.everywhere)
 
     @abstractmethod
     def evidence(self, sample: Sample) -> Evidence:
@@ -156,6 +177,11 @@ class Candidate(ABC):
         """`pixels`, which come from `own`, with this cue as `other` has it, if it is everywhere."""
         return pixels
 
+    def apart_from(self, narrower: Found, survey: Survey) -> None:
+        """Measure again how it goes with the classes, if it contains these cues and may go with
+        them only through those."""
+        return
+
     def within(self, found: Found) -> "Candidate | None":
         """The one of these cues, if any, that this is only another view of."""
         return None
@@ -171,7 +197,19 @@ class ReadCandidate(Candidate):
     def read(self, survey: Survey) -> None:
         """Measure how it goes with the classes, and choose its donors."""
         self.source, self.reader = survey.sample, Reader(self.evidence(survey.sample), survey)
-        self.classes, self.tie, self.donors = self.reader.tied, self.reader.tie, self.reader.typical
+        self.follow(self.reader)
+
+    def follow(self, reader: Reader) -> None:
+        """Take its classes and donors from this reader."""
+        self.classes, self.tie, self.donors = reader.tied, reader.tie, reader.typical
+        self._known, self._apart = reader.known, reader.apart
+
+    def reach(self, hosts: Sample, found: Found) -> Bool[np.ndarray, "image target"]:
+        """Only between classes that differ in it. Elsewhere a pull would show nothing but that
+        the model knows the donors by heart."""
+        own = np.searchsorted(self._known, hosts.labels).clip(max=len(self._known) - 1)
+        apart = self._apart[own][:, np.searchsorted(self._known, self.classes)]
+        return super().reach(hosts, found) & apart
 
     def guess(self, sample: Sample) -> Labels:
         return self.reader.guess(self.evidence(sample))
@@ -186,3 +224,20 @@ def covered(sample: Sample, found: Found) -> Masks:
 def without(sample: Sample, found: Found) -> Pixels:
     """The images with those of the suspects that have a place painted over."""
     return edits.paint_over(sample.pixels(), covered(sample, found))
+
+
+def scrambled(sample: Sample, cues: Found, rng: np.random.Generator) -> Images:
+    """The images with each of these cues drawn at random, so that none says anything."""
+    for cue in cues:
+        sample = replace(sample, images=edits.to_images(cue.scramble(sample, rng)))
+    return sample.images
+
+
+def shuffled(sample: Sample, cue: Candidate, found: Found, rng: np.random.Generator) -> Sample:
+    """The images with the cue of classes drawn at random, whose donors bring none of `found`."""
+
+    def edited(piece: Sample) -> Tensor:
+        donors = cue.draw(rng.choice(list(cue.donors), len(piece)), rng)
+        return torch.from_numpy(edits.to_images(cue.give(piece, donors, found, rng)))
+
+    return replace(sample, images=sample.each(edited).numpy())

@@ -11,12 +11,12 @@ from dgw_interp.analysis.discover.division import FEWEST_IN_CLASS, MOST_CLASSES,
 from dgw_interp.analysis.discover.locators import locator_for
 from dgw_interp.analysis.discover.result import Discovery
 from dgw_interp.analysis.discover.search import Search, propose
-from dgw_interp.analysis.discover.trial import Predict
+from dgw_interp.analysis.discover.trial import Predict, rivals_of
 from dgw_interp.analysis.inputs import checked_seed, split_for
 from dgw_interp.analysis.result import Origin
 from dgw_interp.data import Dataset, Split
 from dgw_interp.data.io.progress import note, some
-from dgw_interp.data.split import Images, Labels
+from dgw_interp.data.split import Images
 from dgw_interp.errors import DGWError
 from dgw_interp.subject.base import Subject
 from dgw_interp.subject.compatibility import checked_logits, fit
@@ -60,7 +60,7 @@ def splits_for(subject: Subject, data: Any, split: str) -> list[Split]:
         split = "test"  # Data that holds nothing else.
     names = ("validation", "train") if split == "train" else (split,)
     parts = [part for name in names if len(part := data.split(name)) or name == split]
-    return [fit(subject, part, data, needs_pairs=False) for part in parts]
+    return [fit(subject, part, data, needs_pairs=False, scored=False) for part in parts]
 
 
 def searched(
@@ -90,7 +90,9 @@ def tested(
     search: Search, division: Division, data: Dataset | Split, subject: Subject, predict: Predict
 ) -> Discovery:
     """Try the search's cues on a model. One search serves any number of models."""
-    search = search.with_mistakes(predict(division.proposing.images))
+    logits = _logits(subject, division.proposing.images)
+    search = search.with_mistakes(logits.argmax(axis=1))
+    search = replace(search, rivals=rivals_of(logits, division.proposing.labels))
     return Discovery(
         origin=Origin.on(subject, division.testing.name, search.proposing + len(search.hosts)),
         search=search,
@@ -103,14 +105,14 @@ def tested(
 
 def predictor(subject: Subject) -> Predict:
     """The subject's class for each image."""
+    return lambda images: _logits(subject, images).argmax(axis=1)
 
-    def predict(images: Images) -> Labels:
-        logits = subject.collect(subject.logits, images)
-        if np.isnan(logits).any():
-            raise DGWError(f"{subject.name} gives NaN logits. Check its weights and preprocessing.")
-        return logits.argmax(axis=1)
 
-    return predict
+def _logits(subject: Subject, images: Images) -> np.ndarray:
+    logits = subject.collect(subject.logits, images)
+    if np.isnan(logits).any():
+        raise DGWError(f"{subject.name} gives NaN logits. Check its weights and preprocessing.")
+    return logits
 
 
 def retested(found: Discovery, subject: Subject, predict: Predict) -> Discovery:

@@ -30,7 +30,6 @@ class Property(ReadCandidate):
         self._on_ground = True
         self.read(survey)
         self.everywhere = bool(self.classes) and self._on_object_too()
-        """Whether the object differs between classes in the way that its ground does."""
         if not self.classes:
             self.suspicious = self._on_ground = False
             self.phrase = f"the {self.kind} of the object"

@@ -51,7 +51,7 @@ class Cue:
     @property
     def finding(self) -> str:
         """`suspect`, `used`, `no clear pull`, or `reversed` if it repels from its class."""
-        if self.interval[1] < -THRESHOLD:
+        if self.interval[1] < 0 and self.pull <= -THRESHOLD:
             return "reversed"
         return "suspect" if self.suspect else "used" if self.used else "no clear pull"
 
@@ -207,7 +207,7 @@ class Discovery(Result):
             elif not cue.used and cue.interval[0] > 0 and self.candidates[cue.id].suspicious:
                 said.append(
                     f"It may follow {self.named(cue)}: the pull is {cue.points}, and counts only "
-                    f"if the whole interval lies above {100 * THRESHOLD:.0f}."
+                    f"from {100 * THRESHOLD:.0f}."
                 )
         if reason := self.search.locator.no_object:
             said.append(f"The background was not tested: {reason}.")

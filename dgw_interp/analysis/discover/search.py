@@ -6,15 +6,16 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Self
 from zlib import crc32
 
 import numpy as np
 
 from dgw_interp.analysis.discover import cues
-from dgw_interp.analysis.discover.candidate import Candidate, Found, Survey
+from dgw_interp.analysis.discover.candidate import Candidate, Found, Survey, shuffled
 from dgw_interp.analysis.discover.sample import Locator, Sample
-from dgw_interp.analysis.discover.trial import Predict, Trial, critical_z, try_cue
+from dgw_interp.analysis.discover.trial import Predict, Rivals, Trial, critical_z, plan, try_cue
 from dgw_interp.data.io.progress import note
 from dgw_interp.data.split import Labels
 
@@ -39,7 +40,9 @@ class Outcome:
     untested: dict[str, str]
     """Why not."""
     without: dict[str, Found]
-    """The suspects that each was tested without."""
+    """The suspects and stamps that each was tested without."""
+    hiding: dict[str, Found]
+    """For those that were tested again, the suspects that were drawn at random meanwhile."""
 
     @property
     def open(self) -> list[str]:
@@ -57,6 +60,7 @@ class Search:
     hosts: Sample
     patients: Labels | None = None
     """Hosts that share a number are not independent."""
+    rivals: Rivals | None = None
 
     @property
     def locator(self) -> Locator:
@@ -110,11 +114,10 @@ class Search:
                 chosen.append(cue)
         return sorted(chosen[:MOST_TESTED], key=lambda cue: (not cue.suspicious, cue.order))
 
-    def passed_over(self, kind: str) -> list[Candidate]:
-        """Candidates of a kind that only stronger ones kept off the shortlist."""
-        shortlist = self.shortlist
-        others = (cue for cue in self.candidates if cue.kind == kind and cue not in shortlist)
-        return [cue for cue in others if cue.tie >= _CLOSE_TIE]
+    @property
+    def stamps(self) -> list[Candidate]:
+        """The marks that were plainly added to the images of a class, on the shortlist or not."""
+        return [cue for cue in self.candidates if cue.stamped and cue.tie >= _CLOSE_TIE]
 
     @property
     def z(self) -> float:
@@ -123,30 +126,53 @@ class Search:
 
     def test(self, predict: Predict, like: Outcome | None = None) -> Outcome:
         """Try the shortlist on a model. With `like`, by the very edits that gave that outcome."""
-        shortlist = self.shortlist
-        found: list[Candidate] = []
+        shortlist, stamps = self.shortlist, self.stamps
         trials: dict[str, Trial] = {}
         without: dict[str, Found] = {}
-        untested = {
-            cue.id: cue.untestable() or (_CROWDED_OUT if cue.classes else NO_TIE)
-            for cue in self.candidates
-            if cue not in shortlist
-        }
+        untested = {cue.id: _why_untested(cue) for cue in self.candidates if cue not in shortlist}
+
+        def tried() -> list[Candidate]:
+            return [cue for cue in shortlist if cue.id in trials and cue.suspicious]
+
         for number, cue in enumerate(shortlist, 1):
-            without[cue.id] = others = like.without[cue.id] if like else tuple(found)
-            if same := cue.within(
-                [one for one in shortlist if one.id in trials and one.suspicious]
-            ):
+            found = [one for one in tried() if one.stamped or trials[one.id].used]
+            found += [one for one in stamps if one is not cue and one not in found]
+            without[cue.id] = like.without[cue.id] if like else found
+            if same := cue.within(tried()):
                 untested[cue.id] = f"it is the same as {same.id}"
                 continue
             note(f"Testing cue {number} of {len(shortlist)}: {cue.id}")
-            rng = np.random.default_rng([self.seed, crc32(cue.id.encode())])
-            if trial := try_cue(cue, predict, self.hosts, others, self.z, rng, self.patients):
+            if trial := self._try(cue, predict, without[cue.id]):
                 trials[cue.id] = trial
-                found += [cue] if cue.stamped or (trial.used and cue.suspicious) else []
             else:
                 untested[cue.id] = _TOO_FEW
-        return Outcome(trials=trials, untested=untested, without=without)
+
+        # A stronger shortcut holds the prediction in place, and so hides a weaker one.
+        suspects, hiding = [cue for cue in tried() if trials[cue.id].used], {}
+        for cue in (cue for cue in tried() if cue.added):
+            wider: Found = [
+                one for one in suspects if one.order > cue.order and cue not in suspects
+            ]
+            if wider := like.hiding.get(cue.id, ()) if like else wider:
+                note(f"Testing {cue.id} again, with {wider[0].id} drawn at random")
+                trials[cue.id] = self._try(cue, predict, without[cue.id], wider) or trials[cue.id]
+                hiding[cue.id] = wider
+        return Outcome(trials=trials, untested=untested, without=without, hiding=hiding)
+
+    def _try(
+        self, cue: Candidate, predict: Predict, without: Found, random: Found = ()
+    ) -> Trial | None:
+        rng, hosts = np.random.default_rng([self.seed, crc32(cue.id.encode())]), self.hosts
+        planned = plan(cue, hosts, without, rng, self.rivals)
+        for other in random:
+            hosts = shuffled(hosts, other, [cue, *without], rng)
+        return try_cue(cue, predict, hosts, planned, without, self.z, rng, self.patients)
+
+
+def _why_untested(cue: Candidate) -> str:
+    if cue.through:
+        return f"the classes differ in it only through {', '.join(cue.through)}"
+    return cue.untestable() or (_CROWDED_OUT if cue.classes else NO_TIE)
 
 
 def propose(survey: Survey, hosts: Sample, patients: Labels | None = None) -> Search:
@@ -158,7 +184,11 @@ def propose(survey: Survey, hosts: Sample, patients: Labels | None = None) -> Se
             note(f"Proposing cues: {len(proposed)} of {len(proposers)} kinds done")
             said = time.monotonic()
         proposed[name] = proposer(survey)
-    return Search(survey=survey, proposed=proposed, hosts=hosts, patients=patients)
+    search = Search(survey=survey, proposed=proposed, hosts=hosts, patients=patients)
+    suspicious = [cue for cue in search.shortlist if cue.suspicious]
+    for cue in chain(*proposed.values()):
+        cue.apart_from([other for other in suspicious if other.order < cue.order], survey)
+    return replace(search)  # Without its copies of the candidates as they were.
 
 
 def _of_mistakes(survey: Survey, predictions: Labels) -> Survey | None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from jaxtyping import Float, Int
 from scipy.optimize import brentq
 from scipy.stats import norm
 
@@ -14,14 +15,18 @@ from dgw_interp.data.split import Images, Labels
 from dgw_interp.metrics.intervals import Estimate
 from dgw_interp.metrics.reliance import paired_difference, worth
 
-THRESHOLD = 0.05
-"""A cue is used if the whole interval of its pull lies above this."""
+THRESHOLD = 0.1
+"""A cue is used if its pull is at least this, and the whole interval lies above 0."""
 HOSTS = 200
 FEWEST_HOSTS = 16
 _BATCH = 25
 _FIRST_LOOK = 50
 
+_ENOUGH_HOSTS = 60
+
 Predict = Callable[[Images], Labels]
+Rivals = Int[np.ndarray, "own other"]
+"""For each class, the others' ranks by how near a model comes to naming them: 0 is the nearest."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -48,7 +53,12 @@ class Trial:
     @property
     def used(self) -> bool:
         """Whether the model follows the cue."""
-        return self.pull.low > THRESHOLD
+        return counts(self.pull)
+
+
+def counts(pull: Estimate) -> bool:
+    """Whether a pull is both surely there and large enough to matter."""
+    return pull.low > 0 and pull.value >= THRESHOLD - 1e-9
 
 
 def critical_z(cues: int) -> float:
@@ -61,16 +71,37 @@ def smallest_pull(images: float, z: float, lost: float = 0.0) -> float:
 
     def margin(pull: float) -> float:
         variance = max(min(pull + 2 * lost + 1 / images, 1) - pull**2, 0) / images
-        return pull - THRESHOLD - (z + norm.ppf(0.8)) * variance**0.5
+        return pull - norm.ppf(0.8) * variance**0.5 - max(THRESHOLD, z * variance**0.5)
 
     return float(brentq(margin, THRESHOLD, 1))
 
 
+def rivals_of(logits: Float[np.ndarray, "image class"], labels: Labels) -> Rivals:
+    """From a model's logits on images that are not edited. Only their order is used."""
+    places = logits.argsort(1, kind="stable").argsort(1)
+    known = np.unique(labels)
+    nearness = np.full((logits.shape[1],) * 2, -1.0)
+    nearness[np.ix_(known, known)] = [places[labels == k][:, known].mean(0) for k in known]
+    np.fill_diagonal(nearness, -1)
+    return (-nearness).argsort(1, kind="stable").argsort(1)
+
+
 def plan(
-    cue: Candidate, hosts: Sample, found: Found, rng: np.random.Generator
+    cue: Candidate,
+    hosts: Sample,
+    found: Found,
+    rng: np.random.Generator,
+    rivals: Rivals | None = None,
 ) -> tuple[np.ndarray, Labels]:
-    """The images that can be given the cue, in random order, and a target class for each."""
+    """The images that can be given the cue, in random order, and a target class for each.
+
+    A mark that decides between two cats will not turn a dog into a cat. So with `rivals`, a cue
+    goes only to the classes nearest its own, as far as needed to have enough images.
+    """
     reach = cue.reach(hosts, found)
+    if rivals is not None and reach.any():
+        ranks = np.where(reach, rivals[hosts.labels][:, cue.classes], len(rivals))
+        reach &= ranks <= np.sort(ranks.min(1)[reach.any(1)])[:_ENOUGH_HOSTS][-1]
     rows = rng.permutation(np.flatnonzero(reach.any(1)))
     picks = (rng.random(reach.shape) + reach).argmax(1)
     return rows, np.array(cue.classes)[picks[rows]]
@@ -92,16 +123,17 @@ def pairs(
 
 
 def _hopeless(gains: np.ndarray, planned: int, z: float) -> bool:
-    """Whether even a pull well above that seen so far would not clear the threshold."""
+    """Whether even a pull well above that seen so far would not count."""
     deviation = np.sqrt(gains.var() + 1 / len(gains))
     hope = gains.mean() + 1.5 * deviation / len(gains) ** 0.5
-    return bool(hope - z * deviation / planned**0.5 < THRESHOLD)
+    return bool(hope < max(THRESHOLD, z * deviation / planned**0.5))
 
 
 def try_cue(
     cue: Candidate,
     predict: Predict,
     hosts: Sample,
+    planned: tuple[np.ndarray, Labels],
     found: Found,
     z: float,
     rng: np.random.Generator,
@@ -113,7 +145,7 @@ def try_cue(
     finding, never make one.
     """
     most = HOSTS if cue.suspicious else HOSTS // 2
-    rows, targets = (values[:most] for values in plan(cue, hosts, found, rng))
+    rows, targets = (values[:most] for values in planned)
     if len(rows) < FEWEST_HOSTS:
         return None
     moved, stayed = np.zeros(0, bool), np.zeros(0, bool)
@@ -136,12 +168,12 @@ def try_cue(
         if len(moved) >= _FIRST_LOOK and _hopeless(moved.astype(int) - stayed, len(rows), z):
             break
     gains, tried = moved.astype(int) - stayed, targets[: len(moved)]
-    planned, seen = (
+    meant, seen = (
         (None, None) if patients is None else (patients[rows], patients[rows[: len(moved)]])
     )
     return Trial(
         pull=paired_difference(moved, stayed, z, seen),
         by_class={int(label): float(gains[tried == label].mean()) for label in np.unique(tried)},
-        smallest=smallest_pull(len(rows) * worth(planned), z, float((gains < 0).mean())),
+        smallest=smallest_pull(len(rows) * worth(meant), z, float((gains < 0).mean())),
         flips=tuple(flips),
     )

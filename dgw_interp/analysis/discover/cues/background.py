@@ -1,6 +1,7 @@
 """Everything outside the object, moved whole."""
 
 import numpy as np
+import torch
 
 from dgw_interp.analysis.discover.candidate import (
     Candidate,
@@ -10,6 +11,7 @@ from dgw_interp.analysis.discover.candidate import (
     Reader,
     Survey,
     covered,
+    scrambled,
     without,
 )
 from dgw_interp.analysis.discover.sample import Sample
@@ -29,13 +31,28 @@ class Background(ReadCandidate):
             self.classes, self.tie = [], 0.0
             return
         self.read(survey)
-        area = survey.sample.object.mean((1, 2)).numpy()
-        self.donors = {
-            label: rows[area[rows] <= np.quantile(area[rows], 2 / 3)]
-            for label, rows in self.donors.items()
-        }
         if self.locator.blank and self.classes and not Reader(self._paper(), survey).tied:
             self.kind, self.phrase, self.order = "mark", "a mark beside the object", 20
+
+    def follow(self, reader: Reader) -> None:
+        """The third of the donors whose objects hide the most are left out."""
+        super().follow(reader)
+        area = self.source.object.mean((1, 2)).numpy()
+        self.donors = {
+            label: rows[area[rows] <= np.quantile(area[rows], 2 / 3)]
+            for label, rows in reader.typical.items()
+        }
+
+    def apart_from(self, narrower: Found, survey: Survey) -> None:
+        """A stamp or a tint lies on the background too, and would give it the classes' names."""
+        added = [cue for cue in narrower if cue.added]
+        if not (added and self.classes) or self.locator.blank:
+            return
+        rng = np.random.default_rng(survey.seed)
+        images = self.source.each(lambda piece: torch.from_numpy(scrambled(piece, added, rng)))
+        reader = Reader(self.locator.look(images.numpy(), self.source.labels).ground, survey)
+        self.through = () if reader.tied else tuple(cue.id for cue in added)
+        self.follow(reader)
 
     def _paper(self) -> Evidence:
         """The colour of a blank ground. If the classes share it, they differ by what is on it."""
