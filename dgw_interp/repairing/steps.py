@@ -206,7 +206,9 @@ def _discovered(
         return found, _chosen(found.search.candidates, named)
     chosen = [found.candidates[cue.id] for cue in found.suspects]
     if any(cue.kind == "mark" for cue in chosen):  # A new head would turn to the other stamps.
-        chosen += [cue for cue in found.search.stamps if cue not in chosen]
+        for cue in found.search.stamps:
+            if cue not in chosen and not cue.within(chosen):
+                chosen.append(cue)
     return found, chosen
 
 
