@@ -24,6 +24,9 @@ _FEWEST_PAIRS = 100
 _BATCH = 50
 _FLOOR = 1e-3
 """No cue is believed to rule a class out more surely than this."""
+_ROUGH = 0.5
+"""The weight of a cue that cannot be cleanly cut from the object. Its reader sees some real
+evidence too, and at full weight would teach the model to ignore that."""
 
 
 class Shortcut(ABC):
@@ -79,7 +82,8 @@ class Cues(Shortcut):
                 self._read[cue.id] = self._crossed(torch.cat(parts))
         read = [self._read[cue.id] for cue in cues]
         # Cues that go together say the same thing, so their opinions are weighed and not added.
-        return read[0] if len(read) == 1 else self._crossed(torch.cat(read, 1))
+        opinion = read[0] if len(read) == 1 else self._crossed(torch.cat(read, 1))
+        return opinion if all(cue.faithful for cue in cues) else _ROUGH * opinion
 
     def _crossed(self, evidence: Tensor) -> Offsets:
         labels, classes = torch.tensor(self.train.labels), len(self.train.class_names)
