@@ -206,3 +206,32 @@ def test_copies_of_a_patients_image_do_not_narrow_an_interval():
     found = dgw.discover(Reader(planted.tint), few)
     assert found.cues[0].pull > 0.4
     assert not found.suspects
+
+
+def test_rivals_are_ranked_by_the_order_of_the_logits():
+    labels = np.arange(30) % 3
+    logits = np.array([[9.0, 1, 5], [5, 9, 1], [5, 1, 9]])[labels]
+    nearest = trial.rivals_of(logits, labels).argmin(1)
+    assert nearest.tolist() == [2, 0, 0]
+    assert np.array_equal(trial.rivals_of(np.exp(logits), labels), trial.rivals_of(logits, labels))
+
+
+class Both(nn.Module):
+    """The stamp never outweighs the tint and the real feature together."""
+
+    def __init__(self):
+        super().__init__()
+        self.tint, self.stamp = Reader(planted.tint, 1.0, 1.0), Reader(planted.stamp, 1.0)
+
+    def forward(self, images):
+        return self.tint(images) + self.stamp(images)
+
+
+def test_a_mark_that_a_wider_shortcut_hides_is_reported_with_it():
+    def plant(image, rng):
+        planted.tint(image, rng)
+        planted.stamp(image, rng)
+
+    found = dgw.discover(Both(), planted.dataset(plant, count=120))
+    assert {cue.kind for cue in found.suspects} == {"colour", "mark"}
+    assert [cue.id for cue in found.outcome.hiding["mark-1"]] == ["colour"]
