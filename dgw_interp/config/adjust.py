@@ -49,6 +49,9 @@ class AdjustConfig(TwoStageConfig):
         left = 1 - (step - 1) / max(1, self.steps - self.first_steps)
         return min(step / _WARM_UP, max(0, left)) * super().rate_factor(step)
 
+    def can_lengthen(self, trained_steps: int) -> bool:
+        return trained_steps <= self.first_steps
+
     @classmethod
     def preset(cls, context: Context) -> dict[str, Any]:
         values = super().preset(context)

@@ -188,6 +188,10 @@ class Config:
             values |= {"steps": steps, "decay": 0.5, "decay_every": steps // 5, "eval_every": 250}
         return values
 
+    def can_lengthen(self, trained_steps: int) -> bool:
+        """Whether a run that has come so far can go on to other `steps` on the same schedule."""
+        return True
+
     @classmethod
     def rescaled(cls, values: Mapping[str, Any], steps: int) -> dict[str, Any]:
         """The schedule of the preset `values`, stretched to a run of `steps`."""

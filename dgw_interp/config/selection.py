@@ -16,7 +16,7 @@ FORMAT_1_RULES = {"validation": PAIRED}
 """What `selection` meant in checkpoints of format 1, where that has changed since."""
 
 
-def _contradicts_the_bias(split: "Split") -> bool:
+def contradicts_the_bias(split: "Split") -> bool:
     """Whether reading the bias alone gets some image wrong."""
     assert split.bias is not None and split.conflicting is not None
     groups = set(zip(split.labels.tolist(), split.bias.tolist(), strict=True))
@@ -34,7 +34,7 @@ def _aligned_and_conflicting(entry: Entry) -> float:
 
 _LABELLED: dict[str, Any] = {
     "bias_labels": True,
-    "usable": _contradicts_the_bias,
+    "usable": contradicts_the_bias,
     "needs": "conflicting images",
 }
 _CONFLICTING: dict[str, Any] = {**_LABELLED, "usable": lambda split: split.conflicting.any()}

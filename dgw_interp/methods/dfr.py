@@ -69,7 +69,8 @@ class DFR(Method):
         weight, intercept = (np.mean(parts, axis=0) for parts in zip(*fits, strict=True))
         layer = {"weight": weight / deviation, "bias": intercept - weight / deviation @ mean}
         head.load_state_dict({name: torch.from_numpy(x).float() for name, x in layer.items()})
-        self.smallest_group.fill_(int(np.bincount(groups).min()))
+        complete = groups.max() + 1 == len(set(split.labels)) * len(split.bias_names)
+        self.smallest_group.fill_(int(np.bincount(groups).min()) if complete else 0)
         labels = torch.tensor(split.labels, device=work.device)
         return {"loss": cross_entropy(head(held), labels), "c": torch.tensor(c)}
 
@@ -97,6 +98,11 @@ class DFR(Method):
     def caveats(self) -> list[str]:
         if self.smallest_group >= _FEW:
             return []
+        if not self.smallest_group:
+            return [
+                "Some class has no validation image with some bias value, so DFR could not balance "
+                "the groups, and its head may still follow the bias. Add such images."
+            ]
         return [
             f"DFR cut every validation group to the size of the smallest, {self.smallest_group:.0f}"
             ", so its head rests on few images. Give it more validation images of the rare groups."

@@ -5,7 +5,9 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from dgw_interp.config.groups import ResampleConfig
+from dgw_interp.config.selection import contradicts_the_bias
 from dgw_interp.data.split import Split
+from dgw_interp.errors import warn
 from dgw_interp.methods.base import Batch, Method
 from dgw_interp.methods.samplers import GroupBalanced, Sampler
 
@@ -24,6 +26,11 @@ class Resample(Method):
     bias_label_splits = ("train",)
 
     def make_sampler(self, split: Split) -> Sampler:
+        if not contradicts_the_bias(split):
+            warn(
+                f"No training image conflicts with its bias, so {self.config.label} has no group "
+                "to favour, and will learn the shortcut. Add conflicting images."
+            )
         return GroupBalanced(group_numbers(split, self.config.groups))
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:

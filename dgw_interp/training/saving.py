@@ -154,6 +154,7 @@ def _continued(saved: Record, wanted: Record, out: Path) -> Record:
     """`saved` with the wanted length, if it is otherwise the same run."""
     steps = wanted.config.steps
     longer = steps != saved.config.steps and steps >= saved.trained_steps
+    longer = longer and saved.config.can_lengthen(saved.trained_steps)
     schedule = {*_SCHEDULE, *saved.config.rescaled(saved.config.to_dict(), steps)} if longer else ()
     changes = [
         f"{key} was {old} and is now {new}"

@@ -1,6 +1,7 @@
 """Adjust's corrections, and the encoder, augmentation and optimiser that come with it."""
 
 import signal
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -98,5 +99,8 @@ def test_resuming_is_exact_in_every_stage(stop, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         watch = lambda step, _: step == stop and signal.raise_signal(signal.SIGINT)  # noqa: E731
         dgw.train(config, DATA, broken, device="cpu", watch=watch)
+    if stop > config.first_steps:  # Its learning rate is already on the way to 0 at `steps`.
+        with pytest.raises(dgw.DGWError, match="steps was 12 and is now 20"):
+            dgw.train(replace(config, steps=20), DATA, broken, device="cpu", resume=True)
     dgw.train(config, DATA, broken, device="cpu", resume=True)
     assert broken.read_bytes() == whole.read_bytes()

@@ -116,7 +116,6 @@ def test_dfr_keeps_the_encoder_and_folds_the_scaling_into_the_averaged_layer(mon
     averaged = np.mean([standard @ weight.T + intercept for weight, intercept in fits], axis=0)
     assert len(fits) == 3 and averaged.std() > 0.1
     np.testing.assert_allclose(logits, averaged, atol=1e-3)
-    assert "few images" in method.caveats()[0]
 
 
 def test_dfr_subsamples_to_the_smallest_group():
@@ -130,6 +129,27 @@ def test_dfr_refuses_validation_data_without_a_class_before_it_trains():
     trainer = Trainer(tiny_config("dfr"), DATA.train, torch.device("cpu"), validation)
     with pytest.raises(dgw.DGWError, match="none is of the class"):
         trainer.step(1)
+
+
+def aligned(split):
+    return split.take(np.flatnonzero(~split.conflicting))
+
+
+@pytest.mark.parametrize(("groups", "caveat"), [(9, "smallest, 2"), (8, "could not balance")])
+def test_dfr_says_when_a_validation_group_is_small_or_empty(groups, caveat):
+    cells = np.repeat(np.arange(groups), 2)
+    split = DATA.train.take(np.arange(len(cells)))
+    split = replace(split, labels=cells // 3, bias=cells % 3)
+    config = tiny_config("dfr", steps=2, c=1, refits=1)
+    trainer = Trainer(config, DATA.train, torch.device("cpu"), split)
+    trainer.step(1), trainer.step(2)
+    assert caveat in trainer.method.caveats()[0]
+
+
+@pytest.mark.parametrize("method", ["resample", "groupdro"])
+def test_balancing_without_a_conflicting_image_warns(method):
+    with pytest.warns(dgw.DGWWarning, match="no group to favour"):
+        Trainer(tiny_config(method), aligned(DATA.train), torch.device("cpu")).step(1)
 
 
 @pytest.mark.parametrize("gamma", [0, 3])
