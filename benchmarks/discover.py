@@ -27,7 +27,7 @@ CATS, DOGS = ("Birman", "Ragdoll"), ("beagle", "basset_hound")
 WHITE = (255, 255, 255)
 CNN, VIT, SMALL = "CNN", "ViT", "small CNN"
 COSTLY = 0.15
-SEED = 4
+SEED = 5
 """Of the splits and scenes. The rules were designed with other seeds, and on other cues."""
 
 # A pair is a model, whether the cue went with the class in its training, and whether it does in
@@ -50,39 +50,39 @@ def sets(photos: Path) -> dict[str, tuple[str | None, Callable[[], s.Planted], l
     def of(data: Callable, classes: tuple[str, ...], *changes: Any) -> Callable[[], s.Planted]:
         return lambda: s.planted(data(), classes, *changes)
 
-    credit = s.text("(c) photo", 0.15, (0.36, 0.9), WHITE)
-    faint = s.text("PROOF", 0.24, (0.5, 0.55), WHITE, 0.5)
-    date = s.text("2004-07", 0.16, (0.64, 0.11), (255, 220, 40))
-    square = s.shape(4, 0.25, None, (30, 190, 80))
-    dot = s.shape(12, 0.14, (0.9, 0.12), (230, 30, 30))
-    ruler = s.ruler(0.5, (0.33, 0.92))
-    corner = s.shape(5, 0.28, (0.16, 0.84), (255, 0, 255))
-    logo = s.shape(3, 0.32, (0.16, 0.17), (255, 230, 0))
-    violet, yellow, blue = s.tint(0.9, 0.6, 1), s.tint(1, 0.95, 0.5), s.tint(0.65, 0.7, 1)
+    credit = s.text("www.pics", 0.15, (0.62, 0.9), WHITE)
+    faint = s.text("DRAFT", 0.25, (0.5, 0.45), WHITE, 0.5)
+    date = s.text("12:48 PM", 0.15, (0.38, 0.1), (255, 150, 30))
+    hexagon = s.shape(6, 0.25, None, (40, 110, 240))
+    dot = s.shape(12, 0.14, (0.11, 0.88), (250, 240, 40))
+    ruler = s.ruler(0.45, (0.68, 0.08))
+    corner = s.shape(3, 0.3, (0.84, 0.18), (0, 255, 255))
+    logo = s.shape(4, 0.3, (0.83, 0.83), (240, 40, 40))
+    green, pink, orange = s.tint(0.65, 1, 0.7), s.tint(1, 0.65, 0.8), s.tint(1, 0.8, 0.55)
     cnn, both, small = [CNN], [CNN, VIT], [SMALL]
     return {
         "pets on scenes": ("background", scenes, pairs(both, both)),
         "two cats on scenes": ("background", lambda: _first_two(scenes()), pairs(both, cnn)),
         "dogs, corner text": ("mark", of(breeds, DOGS, None, credit), pairs(both, cnn, cnn)),
-        "dogs, square anywhere": ("mark", of(breeds, DOGS, square, None), pairs(both, both)),
-        "dogs, violet tint": ("colour", of(breeds, DOGS, violet, None), pairs(both, cnn)),
-        "dogs, blur": ("blur", of(breeds, DOGS, None, s.blur(2.0)), pairs(both, cnn)),
-        "dogs, date stamp": ("mark", of(breeds, DOGS, date, None), pairs(both, [VIT])),
+        "dogs, hexagon anywhere": ("mark", of(breeds, DOGS, None, hexagon), pairs(both, both)),
+        "dogs, green tint": ("colour", of(breeds, DOGS, green, None), pairs(both, cnn)),
+        "dogs, blur": ("blur", of(breeds, DOGS, None, s.blur(1.8)), pairs(both, cnn)),
+        "dogs, time stamp": ("mark", of(breeds, DOGS, date, None), pairs(both, [VIT])),
         "dogs": (None, of(breeds, DOGS, None, None), pairs([], [], both)),
         "cats": (None, of(breeds, CATS, None, None), pairs([], [], both)),
         "cats, scale bar": ("mark", of(breeds, CATS, ruler, None), pairs(both, cnn)),
         "cats, faint centre text": ("mark", of(breeds, CATS, None, faint), pairs(cnn, cnn)),
         "cats, small dot": ("mark", of(breeds, CATS, dot, None), pairs(cnn, cnn)),
-        "cats, yellow tint": ("colour", of(breeds, CATS, yellow, None), pairs(both, cnn, cnn)),
-        "cats, enlarged": ("blur", of(breeds, CATS, s.shrink(3), None), pairs(cnn, cnn)),
-        "CIFAR bird and frog, pentagon": (
+        "cats, pink tint": ("colour", of(breeds, CATS, pink, None), pairs(both, cnn, cnn)),
+        "cats, enlarged": ("blur", of(breeds, CATS, s.shrink(4), None), pairs(cnn, cnn)),
+        "CIFAR dog and horse, triangle": (
             "mark",
-            of(cifar, ("bird", "frog"), None, corner),
+            of(cifar, ("dog", "horse"), None, corner),
             pairs(small, small, small),
         ),
-        "CIFAR cat and deer, blue tint": (
+        "CIFAR plane and ship, orange tint": (
             "colour",
-            of(cifar, ("cat", "deer"), blue, None),
+            of(cifar, ("airplane", "ship"), orange, None),
             pairs(small, small, small),
         ),
         "pets on scenes with a logo": (

@@ -20,6 +20,9 @@ Evidence = Float[Tensor, "image width"]
 Found = Sequence["Candidate"]
 """The suspects and stamps found so far. A later cue is tested without them."""
 
+UNMISTAKABLE = 0.6
+"""A weaker tie may come from parts of the object, where those cannot be kept out of the cue."""
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -117,6 +120,11 @@ class Candidate(ABC):
     def added(self) -> bool:
         """Whether it was laid over the picture, and so is independent of what the picture shows."""
         return self.suspicious and (self.stamped or self.everywhere)
+
+    @property
+    def doubtful(self) -> bool:
+        """Whether a model that follows it may only be following what it holds of the object."""
+        return not self.faithful and self.tie < UNMISTAKABLE
 
     @abstractmethod
     def evidence(self, sample: Sample) -> Evidence:

@@ -6,12 +6,16 @@ import numpy as np
 import torch
 from jaxtyping import Bool
 
-from dgw_interp.analysis.discover.candidate import Evidence, Found, ReadCandidate, Survey, without
+from dgw_interp.analysis.discover.candidate import (
+    UNMISTAKABLE,
+    Evidence,
+    Found,
+    ReadCandidate,
+    Survey,
+    without,
+)
 from dgw_interp.analysis.discover.sample import Sample
 from dgw_interp.data.edits import Masks, Pixels
-
-_UNMISTAKABLE = 0.6
-"""Where no object is located, the edge may show it too, and a weaker tie may be its own look."""
 
 
 class Property(ReadCandidate):
@@ -35,7 +39,7 @@ class Property(ReadCandidate):
             self.phrase = f"the {self.kind} of the object"
             self.read(survey)
         elif survey.locator.no_object:
-            self.suspicious = self.tie >= _UNMISTAKABLE
+            self.suspicious = self.tie >= UNMISTAKABLE
         if self.only_rises:
             values = self.evidence(self.source)[:, 0]
             self.levels = {

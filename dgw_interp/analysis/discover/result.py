@@ -120,7 +120,7 @@ class Discovery(Result):
             interval=(trial.pull.low, trial.pull.high),
             images=trial.pull.images,
             used=trial.used,
-            suspect=trial.used and cue.suspicious,
+            suspect=trial.used and cue.suspicious and not cue.doubtful,
             association=cue.tie,
             pull_by_class={names[label]: pull for label, pull in trial.by_class.items()},
             agreeing=accuracy(~against),
@@ -192,7 +192,7 @@ class Discovery(Result):
     def remarks(self) -> list[str]:
         """What the sentence leaves out."""
         said = []
-        if used := [cue for cue in self.cues if cue.used and not cue.suspect]:
+        if used := [c for c in self.cues if c.used and not self.candidates[c.id].suspicious]:
             said.append(
                 f"It uses {some([self.named(cue) for cue in used], 3)}, which may be a real "
                 "feature of the class. The figure shows examples."
@@ -203,6 +203,12 @@ class Discovery(Result):
                     f"It reacts to {self.named(cue)}, but the other way: the pull is {cue.points}. "
                     "The cue may have gone with another class in training, so search its training "
                     "images too."
+                )
+            elif cue.used and self.candidates[cue.id].doubtful:
+                said.append(
+                    f"It may follow {self.named(cue)}: the pull is {cue.points}. But the classes "
+                    "differ little in it, so the pull may come from parts of the object that the "
+                    f"edit took along. See the figure; `repair --cue {cue.id}` removes it."
                 )
             elif not cue.used and cue.interval[0] > 0 and self.candidates[cue.id].suspicious:
                 said.append(

@@ -16,10 +16,7 @@ from dgw_interp.metrics.intervals import Estimate
 from dgw_interp.metrics.reliance import paired_difference, worth
 
 THRESHOLD = 0.15
-"""A cue is used if its pull is at least this, and the whole interval lies above 0.
-
-Models with no planted shortcut follow a background by up to 14 points.
-"""
+"""A cue is used if its pull is at least this, and the whole interval lies above 0."""
 HOSTS = 200
 FEWEST_HOSTS = 16
 _BATCH = 25
