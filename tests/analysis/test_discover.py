@@ -13,10 +13,12 @@ from scipy.stats import chi2_contingency
 from torch import nn
 
 import dgw_interp as dgw
-from dgw_interp.analysis.discover import trial
+from dgw_interp.analysis.discover import cues, finding, trial
+from dgw_interp.analysis.discover.cues import background
 from dgw_interp.analysis.discover.division import divide
 from dgw_interp.analysis.discover.finding import predictor, searched, splits_for
 from dgw_interp.analysis.discover.finding import tested as examined
+from dgw_interp.analysis.discover.locators import ByPosition
 from dgw_interp.analysis.discover.patches import best_cut
 from dgw_interp.metrics.reliance import paired_difference
 
@@ -235,3 +237,23 @@ def test_a_mark_that_a_wider_shortcut_hides_is_reported_with_it():
     found = dgw.discover(Both(), planted.dataset(plant, count=120))
     assert {cue.kind for cue in found.suspects} == {"colour", "mark"}
     assert [cue.id for cue in found.outcome.hiding["mark-1"]] == ["colour"]
+
+
+class Centred(ByPosition):
+    """Stands in for a backbone, and describes a ground by its red to green ratio."""
+
+    no_object = None
+
+    def look(self, images, labels):
+        ratio = planted.MEASURES[planted.tint](torch.tensor(images) / 255)
+        return replace(super().look(images, labels), ground=ratio[:, None])
+
+
+@pytest.mark.parametrize(("agreement", "said"), [(0.95, "suspect"), (0.72, "used")])
+def test_a_background_is_suspect_only_if_the_classes_clearly_differ(agreement, said, monkeypatch):
+    monkeypatch.setattr(finding, "locator_for", lambda *_: Centred())
+    monkeypatch.setattr(cues, "proposers", lambda: {"background": background.propose})
+    found = dgw.discover(Reader(planted.tint), planted.dataset(planted.tint, agreement))
+    assert found.cues[0].pull > 0.4
+    assert [cue.finding for cue in found.cues] == [said]
+    assert ("--cue background" in " ".join(found.remarks)) == (said == "used")
