@@ -15,6 +15,7 @@ from dgw_interp.checkpoint.record import Record
 from dgw_interp.checkpoint.store import refuse_to_overwrite, write_checkpoint
 from dgw_interp.errors import DGWError
 from dgw_interp.subject.base import Subject
+from dgw_interp.subject.weights import state_as_given
 
 
 def check_target(out: str | PathLike[str], *, force: bool) -> Path:
@@ -51,7 +52,7 @@ def repaired_record(record: Record | None, source: str) -> Record | None:
 
 def write(subject: Subject, class_names: tuple[str, ...], path: Path) -> Path:
     """Write the subject's weights atomically."""
-    state = subject.module.state_dict()
+    state = state_as_given(subject.module)
     if other := next((key for key, value in state.items() if not isinstance(value, Tensor)), None):
         raise DGWError(
             f"{other} in the state dict of {subject.name} is not a tensor, which safetensors "

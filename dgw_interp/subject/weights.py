@@ -16,6 +16,7 @@ from dgw_interp.subject.classes import PLACES, in_order
 
 State = dict[str, Tensor]
 _SIDE_HEADS = ("aux1.", "aux2.", "AuxLogits.")
+_FILE_KEYS = "_dgw_file_keys"
 
 
 class _Skipped:
@@ -96,7 +97,8 @@ def load_weights(module: nn.Module, state: State, file: str | Path, *, resize: b
     given = {own.get(key, key): value for key, value in _under_prefix(state, own, file).items()}
     heads = _heads(module) if resize else {}
     for name in heads:
-        _adopt_head(given, slots, name)
+        if renamed := _adopt_head(given, slots, name):
+            vars(module).setdefault(_FILE_KEYS, {}).update(renamed)
     changed = [_resize(head, given.get(f"{name}.weight")) for name, head in heads.items()]
     slots = module.state_dict(keep_vars=True)
     loaded = {id(slots[key]) for key in given if key in slots}  # Tied weights are saved once.
@@ -125,6 +127,12 @@ def load_weights(module: nn.Module, state: State, file: str | Path, *, resize: b
         warn(f"{file} also holds {_some(spare)}, which the model has no place for.")
     module.load_state_dict({key: given[key] for key in given if key in slots}, strict=False)
     return any(changed)
+
+
+def state_as_given(module: nn.Module) -> dict[str, Any]:
+    """The module's state dict, with its head under the keys that the loaded file used."""
+    keys = getattr(module, _FILE_KEYS, {})
+    return {keys.get(key, key): value for key, value in module.state_dict().items()}
 
 
 def _under_prefix(state: State, own: Mapping[str, str], file: str | Path) -> State:
@@ -167,12 +175,14 @@ def _heads(module: nn.Module) -> dict[str, nn.Linear | nn.Conv2d]:
     }
 
 
-def _adopt_head(given: State, slots: Mapping[str, Tensor], name: str) -> None:
-    """A head that was replaced by Sequential(Dropout, Linear) has longer keys."""
+def _adopt_head(given: State, slots: Mapping[str, Tensor], name: str) -> dict[str, str]:
+    """Shorten the keys of a head that was Sequential(Dropout, Linear), and say what they were."""
     inside = [key for key in given if key.startswith(f"{name}.") and key not in slots]
-    if f"{name}.weight" not in given and len({key.rpartition(".")[0] for key in inside}) == 1:
-        for key in inside:
-            given[f"{name}.{key.rpartition('.')[2]}"] = given.pop(key)
+    if f"{name}.weight" in given or len({key.rpartition(".")[0] for key in inside}) != 1:
+        return {}
+    renamed = {f"{name}.{key.rpartition('.')[2]}": key for key in inside}
+    given.update({short: given.pop(key) for short, key in renamed.items()})
+    return renamed
 
 
 def _resize(head: nn.Linear | nn.Conv2d, weight: Tensor | None) -> bool:

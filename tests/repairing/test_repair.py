@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 import dgw_interp as dgw
+from dgw_interp.repairing import saving
 from dgw_interp.repairing.head import fit_head
 from dgw_interp.repairing.judging import Comparison
 
@@ -45,6 +46,15 @@ def test_the_file_gives_the_reported_accuracy_in_the_users_class(layers, done, t
     assert all(torch.equal(value, weights[key]) for key, value in model.state_dict().items())
     with pytest.raises(dgw.DGWError, match="--force"):
         dgw.repair(model, data, found, out=out)
+
+
+def test_the_file_keeps_the_keys_of_a_head_with_dropout(tmp_path):
+    own = pytest.importorskip("timm").create_model("test_resnet", num_classes=2)
+    own.fc = nn.Sequential(nn.Dropout(), own.fc)
+    torch.save(own.state_dict(), tmp_path / "mine.pt")
+    subject = dgw.wrap("timm:test_resnet", weights=tmp_path / "mine.pt", size=32)
+    out = saving.write(copy.deepcopy(subject), ("a", "b"), tmp_path / "fixed.safetensors")
+    torch.testing.assert_close(load_file(out), dict(own.state_dict()))
 
 
 def test_a_model_with_no_suspect_is_left_alone(tmp_path):
@@ -100,7 +110,7 @@ class Memory(Reader):
 def test_images_that_the_model_may_know_by_heart_do_not_condemn_a_repair():
     images, labels, _ = planted.split(planted.stamp, 600, 0.75, 0)
     data = dgw.make_dataset((images, labels))
-    made = dgw.repair(Memory(dgw.as_split(images, labels)), data, cues="mark")
+    made = dgw.repair(Memory(dgw.as_split(images, labels)), data, cues="mark", steps=100)
     assert (made.before.accuracy, made.outcome, made.kept) == (1, "not judged", True)
     assert "by heart" in made.summary
     assert "has not seen" in made.remarks[-1]
