@@ -145,7 +145,7 @@ def run(name: str, kind: str | None, data: s.Planted, todo: list[Pair], results:
         row["untested"] = found.untested
         with results.open("a") as file:
             print(json.dumps(row), file=file)
-        print(line(row), flush=True)
+        print(name, line(row), flush=True)
 
 
 def suspects(row: dict) -> list[list]:
@@ -154,26 +154,21 @@ def suspects(row: dict) -> list[list]:
 
 
 def line(row: dict) -> str:
-    """One pair as a row of a Markdown table."""
-    model, trained, searched = row["pair"]
-    case = (
-        "shortcut"
-        if trained
-        else "honest model"
-        if searched
-        else "cue unrelated"
-        if row["kind"]
-        else "clean"
-    )
+    """One pair's model, the cost of the cue to it, and its suspects."""
     named = ", ".join(f"{cue[1]} {100 * cue[2]:.0f}" for cue in suspects(row)) or "none"
     cost = 100 * (row["with"] - row["against"])
-    return f"| {row['set']} | {model} | {case} | {cost:z.0f} | {named} |"
+    return f"{row['pair'][0]} ({cost:z.0f}): {named}"
 
 
 def table(rows: list[dict]) -> None:
-    """Print every pair, and the two rates."""
-    print("| Set | Model | Case | Cost | Suspects, with their pulls |\n|---|---|---|--:|---|")
-    print(*map(line, rows), sep="\n")
+    """Print a row for each set, and the two rates."""
+    print("| Set | Model with the shortcut (cost): suspects and pulls | False alarms |")
+    print("|---|---|--:|")
+    for name in dict.fromkeys(row["set"] for row in rows):
+        own = [row for row in rows if row["set"] == name]
+        planted = "; ".join(line(row) for row in own if row["pair"][1])
+        alarms = [bool(suspects(row)) for row in own if not row["pair"][1]]
+        print(f"| {name} | {planted} | {f'{sum(alarms)}/{len(alarms)}' if alarms else ''} |")
     single = [row for row in rows if row["pair"][1] and " and " not in row["kind"]]
     costly = [row for row in single if row["with"] - row["against"] >= COSTLY - 1e-9]
     right = [row for row in costly if suspects(row) and suspects(row)[0][1] == row["kind"]]

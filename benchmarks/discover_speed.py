@@ -1,15 +1,14 @@
 """The time of `discover` from a cold cache, and of `repair` after it, against one DINOv2 pass.
 
-    python benchmarks/discover_speed.py BAR_TRAIN_FOLDER
+    python benchmarks/discover_speed.py BAR_TRAIN_FOLDER [COUNT]
 
-It takes 1,000 photographs and an ImageNet ResNet-18 with a head fitted to them. Times are the CPU
-seconds of whole commands on one thread, start-up included. It also loads the repaired file into
+It takes 1,000 photographs and an ImageNet ResNet-18 with a head fitted to them. Times are the
+seconds of whole commands on every core, start-up included. It also loads the repaired file into
 timm's own class, and scores it there.
 """
 
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -25,15 +24,15 @@ import dgw_interp as dgw
 from dgw_interp.nn.backbones import Backbone
 from dgw_interp.nn.linear import balanced, fit_linear
 
-NAME, COUNT, TIMED = "resnet18.a1_in1k", 1000, 128
+NAME, TIMED = "resnet18.a1_in1k", 128
 
 
 def command(*words: object) -> tuple[dict, float]:
-    """A command's first result, and its CPU time."""
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    """A command's first result, and its time."""
+    before = time.perf_counter()
     line = [sys.executable, "-m", "dgw_interp", *map(str, words), "--json"]
     printed = subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout
-    spent = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+    spent = time.perf_counter() - before
     return json.loads(printed)["results"][0], spent
 
 
@@ -44,11 +43,10 @@ def outputs(model: torch.nn.Module, images: np.ndarray) -> torch.Tensor:
     return torch.cat([model((x / 255 - mean) / std) for x in torch.tensor(images).split(8)])
 
 
-def main(source: Path, folder: Path) -> None:
+def main(source: Path, folder: Path, count: int = 1000) -> None:
     """Print the times, and both accuracies."""
-    torch.set_num_threads(1)
-    os.environ |= {"DGW_INTERP_CACHE": str(folder / "own cache"), "OMP_NUM_THREADS": "1"}
-    for file in np.random.default_rng(0).permutation(sorted(source.glob("*.jpg")))[:COUNT]:
+    os.environ["DGW_INTERP_CACHE"] = str(folder / "own cache")
+    for file in np.random.default_rng(0).permutation(sorted(source.glob("*.jpg")))[:count]:
         (place := folder / "photos" / file.stem.rpartition("_")[0]).mkdir(
             parents=True, exist_ok=True
         )
@@ -64,11 +62,11 @@ def main(source: Path, folder: Path) -> None:
     )
     save_file(model.state_dict(), folder / "model.safetensors")
 
-    backbone, start = Backbone(), time.process_time()
+    backbone, start = Backbone(), time.perf_counter()
     with torch.no_grad():
         for batch in torch.tensor(data.train.images[:TIMED]).split(8):
             backbone(batch / 255)
-    one_pass = (time.process_time() - start) * COUNT / TIMED
+    one_pass = (time.perf_counter() - start) * count / TIMED
 
     os.environ["DGW_INTERP_CACHE"] = str(folder / "cold cache")
     own = (
@@ -92,4 +90,4 @@ def main(source: Path, folder: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(sys.argv[1]), Path(scratch))
+        main(Path(sys.argv[1]), Path(scratch), *map(int, sys.argv[2:]))
