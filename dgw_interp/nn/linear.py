@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import torch
 from jaxtyping import Float, Int64
+from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
 from dgw_interp.errors import DGWError
@@ -96,7 +97,9 @@ def _solve(
 
     zeros = np.zeros((standard.shape[1] + 1) * classes)
     options = {"maxiter": _ITERATIONS, "gtol": _TOLERANCE, "ftol": 1e-8, "maxls": 8}
-    return unpack(minimize(objective, zeros, jac=True, method="L-BFGS-B", options=options).x)
+    # SciPy's idle threads spin while torch's work, which doubles the time.
+    with threadpool_limits({"libscipy_openblas": 1}):
+        return unpack(minimize(objective, zeros, jac=True, method="L-BFGS-B", options=options).x)
 
 
 def stratified_folds(labels: Labels, seed: int, count: int = FOLDS) -> Int64[Tensor, " sample"]:

@@ -1,6 +1,7 @@
 """A model's answers, with its features kept, so that a new head costs no second pass."""
 
 import hashlib
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -26,6 +27,7 @@ class Outputs:
         self._seen: dict[bytes, np.ndarray] = {}
         self.head: nn.Linear | None = None
         self.why_no_head = ""
+        self._channels_last = subject.device.type == "cpu"
         try:
             self.head = subject.head(self.examples)
         except DGWError as error:
@@ -37,6 +39,14 @@ class Outputs:
             )
             self.head = None
 
+    def _head_input(self, pixels: Tensor) -> Tensor:
+        """A CPU convolves faster with channels last, but a model that calls `view` refuses that."""
+        if self._channels_last:
+            with suppress(DGWError, RuntimeError):
+                return self.subject.head_input(pixels.clone(memory_format=torch.channels_last))
+            self._channels_last = False
+        return self.subject.head_input(pixels)
+
     def features(self, images: Images) -> Tensor:
         """The input of the last layer."""
         rows = []
@@ -44,7 +54,7 @@ class Outputs:
         for piece in counted(pieces, len(images), f"Running {self.subject.name} on"):
             keys = [hashlib.sha256(image.tobytes()).digest()[:16] for image in piece]
             if new := [at for at, key in enumerate(keys) if key not in self._seen]:
-                values = self.subject.collect(self.subject.head_input, piece[new])
+                values = self.subject.collect(self._head_input, piece[new])
                 self._seen.update(zip((keys[at] for at in new), values, strict=True))
             rows += [self._seen[key] for key in keys]
         return torch.from_numpy(np.stack(rows))
