@@ -9,7 +9,7 @@ from dgw_interp.config.baselines import HEXConfig
 from dgw_interp.data.split import Split
 from dgw_interp.errors import DGWError
 from dgw_interp.methods.base import Batch, Method, Task
-from dgw_interp.nn.texture import NGLCM, truncated_normal
+from dgw_interp.nn.texture import NGLCM, precise, truncated_normal
 
 Logits = Float[Tensor, "batch classes"]
 
@@ -17,14 +17,20 @@ Logits = Float[Tensor, "batch classes"]
 def project_out(logits: Logits, texture: Logits, ridge: float) -> Logits:
     """F_L: what a ridge regression on the texture logits, across the batch, leaves of `logits`."""
     # The texture logits are often nearly rank one, and single precision then loses the ridge.
-    precise = logits.dtype if logits.device.type == "mps" else torch.float64
-    full, basis = logits.to(precise), texture.to(precise)
-    gram = basis.T @ basis + ridge * torch.eye(basis.shape[1], dtype=precise, device=basis.device)
+    full, basis = precise(logits), precise(texture)
+    eye = torch.eye(basis.shape[1], dtype=basis.dtype, device=basis.device)
+    gram = basis.T @ basis + ridge * eye
     return (full - basis @ torch.linalg.solve_ex(gram, basis.T @ full).result).to(logits.dtype)
 
 
 def _column_norms(columns: Tensor) -> Tensor:
     return columns.square().sum(dim=0).clamp(min=1e-12).sqrt()
+
+
+def _unit_columns(columns: Tensor) -> Tensor:
+    # A weight that only scales a column has no gradient. In single precision it gets rounding
+    # error, which Adam scales up to a whole step, different on every processor.
+    return precise(columns) / _column_norms(precise(columns))
 
 
 class HEXHead(nn.Module):
@@ -46,11 +52,11 @@ class HEXHead(nn.Module):
 
     def joint(self, features: Tensor, texture: Tensor, *, first: bool) -> tuple[Logits, Logits]:
         """F_A and F_G of a training batch, which also updates the running norms."""
-        norms = _column_norms(features)
-        self.norms.lerp_(norms.detach(), 1.0 if first else 0.1)
+        self.norms.lerp_(_column_norms(features.detach()), 1.0 if first else 0.1)
         for_features, for_texture = self.linear.weight.split(self.sizes, dim=1)
-        alone = linear(texture / _column_norms(texture), for_texture, self.linear.bias)
-        return alone + linear(features / norms, for_features), alone
+        features, texture = (_unit_columns(each).to(features.dtype) for each in (features, texture))
+        alone = linear(texture, for_texture, self.linear.bias)
+        return alone + linear(features, for_features), alone
 
 
 class HEX(Method):

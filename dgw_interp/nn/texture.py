@@ -7,6 +7,11 @@ from torch import Tensor, nn
 LEVELS = 16
 
 
+def precise(values: Tensor) -> Tensor:
+    """In double precision, where the device has it."""
+    return values if values.device.type == "mps" else values.double()
+
+
 def truncated_normal(layer: nn.Linear) -> nn.Linear:
     """Initialise a layer as HEX's authors do."""
     nn.init.trunc_normal_(layer.weight, std=0.1, a=-0.2, b=0.2)
@@ -62,5 +67,7 @@ class NGLCM(nn.Module):
         by_difference = (self.difference - self.phi).clamp(0, 1)
         by_level = (self.level - self.theta).clamp(0, 1)
         terms = (by_difference[:, :, None] * by_level[:, None]).flatten(1)
-        weights = terms @ self.linear.weight.T
-        return torch.addmm(self.linear.bias, self.pair_counts(images), weights).relu()
+        # HEX normalises these columns, so large counts cancel in the gradient.
+        weights = precise(terms) @ precise(self.linear.weight).T
+        counts = precise(self.pair_counts(images))
+        return torch.addmm(precise(self.linear.bias), counts, weights).relu()
