@@ -56,6 +56,11 @@ def memory_format(device: torch.device) -> torch.memory_format:
     return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
+def precise(values: torch.Tensor) -> torch.Tensor:
+    """In double precision, or in single on MPS, which lacks double."""
+    return values.float() if values.device.type == "mps" else values.double()
+
+
 def place(module: torch.nn.Module, device: torch.device) -> None:
     """Move a module to `device`, in a layout that is safe there."""
     module.to(device)

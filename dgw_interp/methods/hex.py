@@ -7,9 +7,10 @@ from torch.nn.functional import cross_entropy, linear
 
 from dgw_interp.config.baselines import HEXConfig
 from dgw_interp.data.split import Split
+from dgw_interp.devices import precise
 from dgw_interp.errors import DGWError
 from dgw_interp.methods.base import Batch, Method, Task
-from dgw_interp.nn.texture import NGLCM, precise, truncated_normal
+from dgw_interp.nn.texture import NGLCM, truncated_normal
 
 Logits = Float[Tensor, "batch classes"]
 
@@ -30,7 +31,8 @@ def _column_norms(columns: Tensor) -> Tensor:
 def _unit_columns(columns: Tensor) -> Tensor:
     # A weight that only scales a column has no gradient. In single precision it gets rounding
     # error, which Adam scales up to a whole step, different on every processor.
-    return precise(columns) / _column_norms(precise(columns))
+    columns = precise(columns)
+    return columns / _column_norms(columns)
 
 
 class HEXHead(nn.Module):

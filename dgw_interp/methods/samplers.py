@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dgw_interp.devices import send
+from dgw_interp.devices import precise, send
 from dgw_interp.errors import DGWError
 
 Stream = Callable[[int], np.random.Generator]
@@ -48,15 +48,14 @@ class Weighted:
 
     def __call__(self, step: int, size: int, stream: Stream) -> Tensor:
         weights = self.weights().detach()
-        precise = torch.float32 if weights.device.type == "mps" else torch.float64
-        totals = weights.cumsum(dim=0, dtype=precise)
+        totals = precise(weights).cumsum(dim=0)
         # Looking at a GPU's values would make every step wait for it.
         if (step == 1 or weights.is_cpu) and not (weights.min() >= 0 < totals[-1] < torch.inf):
             raise DGWError(
                 "The method's sampling weights must be finite, at least 0 and not all 0. "
                 "If training diverged, lower the learning rate."
             )
-        points = send(torch.from_numpy(stream(step).random(size)).to(precise), totals.device)
+        points = send(torch.from_numpy(stream(step).random(size)).to(totals.dtype), totals.device)
         return torch.searchsorted(totals, points * totals[-1], right=True).clamp(0, len(totals) - 1)
 
 

@@ -4,12 +4,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from dgw_interp.devices import precise
+
 LEVELS = 16
-
-
-def precise(values: Tensor) -> Tensor:
-    """In double precision, where the device has it."""
-    return values if values.device.type == "mps" else values.double()
 
 
 def truncated_normal(layer: nn.Linear) -> nn.Linear:
