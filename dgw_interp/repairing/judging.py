@@ -15,6 +15,7 @@ from dgw_interp.metrics.reliance import paired_difference
 FEWEST_DISAGREEING = 10
 """With fewer images on which cue and class disagree, a repair cannot be judged."""
 _COLLAPSE = 0.25
+"""A loss of accuracy that no gain on other images makes up for."""
 
 Judgement = Literal["helped", "did not help", "harmed", "not judged"]
 
@@ -97,6 +98,8 @@ class Comparison:
         won, lost = self.gain(self.against), self.gain(~self.against)
         judged = won.images >= FEWEST_DISAGREEING
         doubt = np.hypot(won.high - won.value, lost.high - lost.value)
+        if self.gain(np.ones_like(self.against)).high < -_COLLAPSE:
+            return "harmed"
         if judged and won.low > 0 and won.value + lost.value > 0:
             return "helped"
         if self.seen or not judged:

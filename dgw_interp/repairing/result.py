@@ -111,11 +111,12 @@ class Repair(Result):
                 "was shown."
             )
         if self.kept and self.found and self.again:
-            earlier = {cue.id for cue in self.found.suspects}
-            for cue in self.again.suspects:
+            earlier = {*self.removed, *(cue.id for cue in self.found.suspects)}
+            left = [c for c in self.again.cues if c.suspect or (c.used and c.id in self.removed)]
+            for cue in left:
                 verb = "still follows" if cue.id in earlier else "now follows"
                 said.append(f"The repaired model {verb} {cue.id}, with a pull of {cue.points}.")
-            if not self.again.suspects:
+            if not left:
                 said.append(
                     "Tested again, no cue is suspect. The repair learnt from such edits, so only "
                     "the real images show whether it helped."

@@ -75,6 +75,16 @@ def test_a_model_with_no_suspect_is_left_alone(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_named_cue_that_is_still_followed_is_reported_though_it_is_no_suspect():
+    model, data, found = case()
+    made = dgw.repair(model, data, found)
+    unchanged = replace(found)
+    vars(unchanged)["cues"] = tuple(replace(cue, suspect=False) for cue in found.cues)
+    remarks = " ".join(replace(made, found=unchanged, again=unchanged).remarks)
+    assert f"still follows {made.removed[0]}" in remarks
+    assert "no cue is suspect" not in remarks
+
+
 def test_bias_labels_are_used_if_there_are_any():
     parts = [
         planted.split(planted.tint, 300, share, seed) for seed, share in enumerate((0.9, 0.9, 0.5))
@@ -139,6 +149,8 @@ def test_images_that_the_model_may_know_by_heart_do_not_condemn_a_repair():
         (40, (1, 0.2), (0.9, 0.8), "helped"),
         (40, (1, 0.5), (1, 0.5), "did not help"),
         (40, (1, 0.2), (0.2, 0.5), "harmed"),
+        (10, (1, 0), (0.3, 1), "harmed"),
+        (900, (1, 0), (0.6, 0.6), "helped"),
     ],
 )
 def test_judgement(against, old, new, judgement):
