@@ -1,4 +1,4 @@
-"""The text of a file, in whichever encoding an editor or a spreadsheet saved it."""
+"""Users' text: read in whichever encoding it was saved, and made safe to show."""
 
 import logging
 import re
@@ -47,3 +47,8 @@ def read_text(path: Path, limit: int = 2**20) -> str:
         told = "%s is read as %s. If its names look wrong, save it in UTF-8."
         logging.getLogger("dgw_interp").info(told, path, found.encoding)
     return re.sub(r"\r*\n|\r", "\n", str(found).lstrip("\ufeff"))
+
+
+def visible(text: str) -> str:
+    """The text with its control characters written out, except tabs and line ends."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)

@@ -36,6 +36,8 @@ class Verdict:
     """The stem of a figure that shows the shortcut."""
     summary: str = ""
     """`reason` without the overall numbers."""
+    heavy: bool = False
+    """Whether the shortcut moves at least half of the predictions."""
 
     @property
     def lead(self) -> str:
@@ -78,10 +80,11 @@ def _decide(evidence: Evidence, words: Words) -> Verdict:
     if painted:
         pulled = max(painted.clearest.least, painted.pull.low)
         if pulled >= THRESHOLD and painted.clearest.least > 0:
-            return _shortcut(painted.pull.low, f"{facts} {words.pull(painted.clearest)}", words)
+            reason = f"{facts} {words.pull(painted.clearest)}"
+            return shortcut(painted.pull.low, reason, words.cost())
     bounded = _bounded_by_repainting(evidence) if painted else _bounded_in_table(evidence)
     if size >= THRESHOLD and not bounded:
-        return _shortcut(painted.pull.low if painted else size, f"{facts} {sign}", words)
+        return shortcut(painted.pull.low if painted else size, f"{facts} {sign}", words.cost())
     if size >= THRESHOLD and painted:
         return _open(
             "Inconclusive",
@@ -96,9 +99,11 @@ def _decide(evidence: Evidence, words: Words) -> Verdict:
     return Verdict("clear", "No sign that it uses this shortcut", reason, summary=summary)
 
 
-def _shortcut(size: float, reason: str, words: Words) -> Verdict:
-    headline = "Relies heavily on the shortcut" if size >= HEAVY else "Leans on the shortcut"
-    return Verdict("shortcut", headline, reason.strip(), cost=words.cost())
+def shortcut(size: float, reason: str, cost: str, name: str = "the shortcut") -> Verdict:
+    """The verdict on a shortcut whose effect is at least `size`."""
+    heavy = bool(size >= HEAVY)
+    headline = f"{'Relies heavily' if heavy else 'Leans'} on {name}"
+    return Verdict("shortcut", headline, reason.strip(), cost=cost, heavy=heavy)
 
 
 def _in_table(evidence: Evidence, words: Words) -> tuple[float, str]:
@@ -170,4 +175,4 @@ def _doubt(evidence: Evidence, words: Words, bounded: bool) -> tuple[str, str, s
 
 def urgency(verdict: Verdict) -> tuple[int, bool]:
     """A key that sorts shortcuts first, heavy ones before the rest, and `clear` last."""
-    return get_args(Outcome).index(verdict.outcome), not verdict.headline.startswith("Relies")
+    return get_args(Outcome).index(verdict.outcome), not verdict.heavy

@@ -32,7 +32,7 @@ def command(*, out: Path = Path("dgw-demo"), steps: int = 2000, device: str = "a
     steps
         The length of training, and of the repair up to 750.
     device
-        auto, cpu, cuda, cuda:N or mps.
+        Where to train and repair: auto, cpu, cuda, cuda:N or mps.
     """
     from dgw_interp import audit, dataset, discover, evaluate, load, repair
 
@@ -44,8 +44,7 @@ def command(*, out: Path = Path("dgw-demo"), steps: int = 2000, device: str = "a
     fixed = repair(model, digits, found, steps=min(steps, 750), out=repaired, force=True)
     accuracy = evaluate(model, digits.validation).accuracy
     story = [
-        f"A small network, trained just now, scores {accuracy:.1%} on validation digits like "
-        "those it learnt from.",
+        f"A small network scores {accuracy:.1%} on validation digits like those it learnt from.",
         f"Found with no bias labels: {found.summary}",
         fixed.summary,
     ]
@@ -63,7 +62,8 @@ def command(*, out: Path = Path("dgw-demo"), steps: int = 2000, device: str = "a
 
     scores = [each.results["eval"].to_dict() for each in report.models]
     rows = [[score["subject"], *(percent(score[key]) for key in _COLUMNS)] for score in scores]
-    closing = f"\nOpen {page} to see an edit that fools the model, the repair and the masks."
+    repair_too = ", the repair" if fixed.file else ""
+    closing = f"\nOpen {page} to see an edit that fools the model{repair_too} and the masks."
     return Reply(
         [score | each.to_dict() for each, score in zip(report.models, scores, strict=True)],
         [*checkpoints, out / "pretrained-spatial.safetensors", *figures, page],

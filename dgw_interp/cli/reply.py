@@ -1,6 +1,5 @@
 """What a command hands back, and how it is printed."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dgw_interp.files import to_json
+from dgw_interp.text import visible
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def console(*, stderr: bool = False) -> Console:
 
 def text(value: object) -> Text:
     """Any value as literal text, with control characters made visible."""
-    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda c: repr(c[0])[1:-1], str(value)))
+    return Text(visible(str(value)))
 
 
 def percent(rate: float | None) -> str:

@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 
 from dgw_interp.config.base import Config
 from dgw_interp.data import Split
-from dgw_interp.data.io.progress import note
+from dgw_interp.data.io.progress import note, occasional_notes
 from dgw_interp.errors import DGWError
 from dgw_interp.methods.base import Batch, Method
 from dgw_interp.nn.linear import balanced
@@ -24,7 +24,6 @@ from dgw_interp.training.trainer import Trainer
 SMALL_MODEL = 1_000_000
 """A model with fewer weights can learn anew in a minute. A larger one has much to lose."""
 _WARM_UP = 0.05
-_QUIET_SECONDS = 10
 
 
 def is_small(subject: Subject) -> bool:
@@ -99,13 +98,11 @@ def finetuned(
 
 
 def _run(trainer: Trainer, name: str) -> None:
-    steps, start = trainer.config.steps, time.monotonic()
-    said = start
+    steps, start, say = trainer.config.steps, time.monotonic(), occasional_notes()
     note(f"Fine-tuning every layer for {steps:,} steps")
     for step in range(1, steps + 1):
         loss = trainer.step(step)["loss"]
-        if (now := time.monotonic()) - said > _QUIET_SECONDS:
-            left, said = (now - start) * (steps - step) / step, now
-            note(f"Fine-tuning: step {step:,} of {steps:,}, about {left:,.0f} s left")
+        left = (time.monotonic() - start) * (steps - step) / step
+        say(f"Fine-tuning: step {step:,} of {steps:,}, about {left:,.0f} s left")
         if (step % 50 == 0 or step == steps) and not loss.isfinite():
             raise DGWError(f"Fine-tuning {name} diverged by step {step}. Pass a lower --lr.")

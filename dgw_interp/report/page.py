@@ -1,6 +1,5 @@
 """An audit as one HTML page that runs no script and fetches nothing."""
 
-import re
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Any
@@ -16,6 +15,7 @@ from dgw_interp.analysis.result import Result
 from dgw_interp.report.advice import next_step
 from dgw_interp.report.model import ModelAudit
 from dgw_interp.report.pictures import group_grid, thumbnail
+from dgw_interp.text import visible
 
 
 def _number(value: float | None, digits: int = 2, scale: float = 1) -> str:
@@ -29,7 +29,7 @@ def _visible(value: Any) -> Any:
     """Control characters in users' text, written out."""
     if isinstance(value, Markup) or not isinstance(value, str):
         return value
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], value)
+    return visible(value)
 
 
 def _left_out(models: Sequence[ModelAudit]) -> dict[tuple[str, str], list[str]]:

@@ -19,11 +19,14 @@ from torch import nn
 
 from dgw_interp.analysis import registry, swapping
 from dgw_interp.analysis.calibration import calibration
+from dgw_interp.analysis.discover import auditing
+from dgw_interp.analysis.discover.finding import discover
 from dgw_interp.analysis.result import Result
 from dgw_interp.analysis.verdict import Verdict
 from dgw_interp.data import dataset
 from dgw_interp.errors import DGWError
 from dgw_interp.methods.configure import configure
+from dgw_interp.report.advice import next_step
 from dgw_interp.report.audit import audit
 from dgw_interp.subject.remembering import Memory
 from dgw_interp.subject.trained import load
@@ -229,6 +232,14 @@ def test_remembered_logits_are_a_plugin_s_own_whatever_it_calls_features():
     expected = subject.collect(subject.logits, images)
     with Memory(subject).in_use():
         np.testing.assert_allclose(subject.collect(subject.logits, images), expected)
+
+
+def test_the_next_command_discovers_with_the_same_images(biased):
+    found = discover(biased, dataset("cmnist-mini", conflict=0.5), limit=200, seed=3)
+    model = audit(biased, analyses=(), limit=20).models[0]
+    verdict = auditing.verdict(found)
+    model = replace(model, findings=[], found_otherwise=[verdict], results={"discover": found})
+    assert "--limit 200 --seed 3" in next_step(model)[1]
 
 
 def test_the_page_opens_with_the_shortcut_its_cost_and_the_next_command(biased):

@@ -1,8 +1,10 @@
 """The part that `discover` plays in an audit."""
 
+from dataclasses import replace
+
 from dgw_interp.analysis.discover.locators import backbone_for
 from dgw_interp.analysis.discover.result import Discovery
-from dgw_interp.analysis.verdict import HEAVY, Verdict
+from dgw_interp.analysis.verdict import Verdict, shortcut
 from dgw_interp.data import Split
 from dgw_interp.nn import hub
 
@@ -29,10 +31,8 @@ def verdict(found: Discovery) -> Verdict:
         )
     cue = found.suspects[0]
     cost = (
-        f"Moving this cue alone takes about {100 * cue.pull:.0f} in 100 predictions with it, "
-        "to the wrong class."
+        "Between the classes that it most nearly confuses, moving this cue alone takes about "
+        f"{100 * cue.pull:.0f} in 100 predictions to the wrong class."
     )
-    verb = "Relies heavily on" if cue.interval[0] >= HEAVY else "Leans on"
-    return Verdict(
-        "shortcut", f"{verb} {cue.description}", reason, cue.description, cost, figure=found.stem
-    )
+    verdict = shortcut(cue.interval[0], reason, cost, cue.description)
+    return replace(verdict, cue=cue.description, figure=found.stem)

@@ -27,6 +27,8 @@ class Division:
     """Classes that have images, but too few."""
     from_training: int
     """How many of the testing images come from a training split."""
+    limit: int | None = None
+    """The limit that it was drawn with."""
 
 
 def divide(splits: Sequence[Split], limit: int | None, rng: np.random.Generator) -> Division:
@@ -51,9 +53,8 @@ def divide(splits: Sequence[Split], limit: int | None, rng: np.random.Generator)
         )
     left_out = tuple(int(label) for label in np.flatnonzero(sizes) if label not in classes)
     learnt = np.array([split.part == "train" for split in splits])[origin[testing]]
-    return Division(
-        _gathered(splits, proposing), _gathered(splits, testing), left_out, int(learnt.sum())
-    )
+    halves = _gathered(splits, proposing), _gathered(splits, testing)
+    return Division(*halves, left_out, int(learnt.sum()), limit)
 
 
 def _usable(sizes: np.ndarray, limit: int | None, name: str) -> np.ndarray:

@@ -181,8 +181,8 @@ class Discovery(Result):
         said = []
         if tested := sorted({cue.kind for cue in self.cues}):
             said.append(
-                f"it was tested on {', '.join(tested)}, where a pull of "
-                f"{100 * self.smallest_pull:.0f} points would have shown"
+                f"it was tested on {', '.join(tested)}, where a shortcut with a pull of "
+                f"{100 * self.smallest_pull:.0f} points would have shown four times in five"
             )
         if untied:
             said.append(f"no tie to a class was seen for {', '.join(sorted(untied))}")

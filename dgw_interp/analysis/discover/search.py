@@ -1,7 +1,6 @@
 """Proposing cues on one set of images, and testing the most promising on another."""
 
 import copy
-import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +15,7 @@ from dgw_interp.analysis.discover import cues
 from dgw_interp.analysis.discover.candidate import Candidate, Found, Survey, shuffled
 from dgw_interp.analysis.discover.sample import Locator, Sample
 from dgw_interp.analysis.discover.trial import Predict, Rivals, Trial, critical_z, plan, try_cue
-from dgw_interp.data.io.progress import note
+from dgw_interp.data.io.progress import note, occasional_notes
 from dgw_interp.data.split import Labels
 
 MOST_TESTED = 10
@@ -26,7 +25,6 @@ _MOST_INNOCENT = 2
 """Of the cues that belong to the object, and so cannot be shortcuts."""
 _CLOSE_TIE = 0.5
 _FEWEST_MISTAKES = 10
-_QUIET_SECONDS = 10
 NO_TIE = "the classes do not differ in it"
 _CROWDED_OUT = "stronger candidates were tested first"
 _TOO_FEW = "too few images can be given it"
@@ -85,7 +83,8 @@ class Search:
         ranked = sorted(copies, key=lambda cue: (cue.order, -cue.tie))
         for cue in ranked:
             numbers[cue.kind] += 1
-            cue.id = f"{cue.kind}-{numbers[cue.kind]}" if cue.kind in _MOST_OF_A_KIND else cue.kind
+            numbered = cue.kind in _MOST_OF_A_KIND or numbers[cue.kind] > 1
+            cue.id = f"{cue.kind}-{numbers[cue.kind]}" if numbered else cue.kind
         return ranked
 
     def with_mistakes(self, predictions: Labels) -> Self:
@@ -177,12 +176,10 @@ def _why_untested(cue: Candidate) -> str:
 
 def propose(survey: Survey, hosts: Sample, patients: Labels | None = None) -> Search:
     """Every kind's candidates, from the images and their classes alone."""
-    proposers, said = cues.proposers(), time.monotonic()
+    proposers, say = cues.proposers(), occasional_notes()
     proposed: dict[str, list[Candidate]] = {}
     for name, proposer in proposers.items():
-        if time.monotonic() - said > _QUIET_SECONDS:
-            note(f"Proposing cues: {len(proposed)} of {len(proposers)} kinds done")
-            said = time.monotonic()
+        say(f"Proposing cues: {len(proposed)} of {len(proposers)} kinds done")
         proposed[name] = proposer(survey)
     search = Search(survey=survey, proposed=proposed, hosts=hosts, patients=patients)
     suspicious = [cue for cue in search.shortlist if cue.suspicious]

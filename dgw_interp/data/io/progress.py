@@ -3,7 +3,7 @@
 import logging
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -35,12 +35,23 @@ def some(items: Sequence[object], most: int = 5) -> str:
     return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
+def occasional_notes() -> Callable[[str], None]:
+    """A `note` for progress, which drops all but one message in every ten seconds."""
+    said = time.monotonic()
+
+    def say(message: str) -> None:
+        nonlocal said
+        if time.monotonic() - said > _QUIET_SECONDS:
+            note(message)
+            said = time.monotonic()
+
+    return say
+
+
 def counted(pieces: Iterable[Piece], total: int, doing: str) -> Iterator[Piece]:
     """Pass on pieces of `total` images, with a note of progress every ten seconds."""
-    done, said = 0, time.monotonic()
+    done, say = 0, occasional_notes()
     for piece in pieces:
         yield piece
         done += len(piece)
-        if time.monotonic() - said > _QUIET_SECONDS:
-            note(f"{doing} images: {done:,} of {total:,}")
-            said = time.monotonic()
+        say(f"{doing} images: {done:,} of {total:,}")
