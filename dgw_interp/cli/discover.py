@@ -123,7 +123,9 @@ def described(found: "Discovery") -> list[RenderableType]:
     ]
     header = ["Cue", "Goes with", "Pull (points)", "95% interval", "Images", "Finding"]
     shown: list[RenderableType] = [table(header, rows, found.origin.label)] if rows else []
-    untied = [name for name, why in found.untested.items() if why == NO_TIE]
-    if untied and found.suspects:  # Otherwise the summary names them.
-        shown.append(f"Not tested, since no tie to a class was seen: {some(untied, 12)}.")
+    reasons: dict[str, list[str]] = {}
+    for name, why in found.untested.items():
+        if found.suspects or why != NO_TIE:  # Otherwise the summary names them.
+            reasons.setdefault(why, []).append(name)
+    shown += [f"Not tested, since {why}: {some(names, 12)}." for why, names in reasons.items()]
     return [*shown, found.summary, *found.remarks]

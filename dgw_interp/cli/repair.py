@@ -1,5 +1,6 @@
 """The `repair` command."""
 
+import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -85,7 +86,20 @@ def command(
     written = [made.file] if made.file else []
     if made.removed:
         written += replace(options, out=options.out.parent).save([made])
-    return Reply([made.to_dict()], written, _described(made))
+    shipping = [f"To ship it:\n  {_export_line(options, made)}"] if made.file else []
+    return Reply([made.to_dict()], written, [*_described(made), *shipping])
+
+
+def _export_line(options: RepairOptions, made: "Repair") -> str:
+    """The file holds the preprocessing that was given, but a model may have none that resizes."""
+    assert made.file is not None
+    words = ["--ckpt", made.file]
+    if options.model:
+        words = ["--model", *options.model, "--weights", made.file]
+        if not getattr(getattr(made.attempt, "preprocess", None), "size", None):
+            words += ["--input-size", *made.test.split.images.shape[2:]]
+    words += ["--out", made.file.with_suffix(".pt2")]
+    return shlex.join(["dgw-interp", "export", *map(str, words)])
 
 
 def _check(options: RepairOptions) -> None:
@@ -103,6 +117,7 @@ def _described(made: "Repair") -> list[RenderableType]:
         "accuracy": ("All", before.images),
         "agreeing": ("Cue agrees with class", before.images - against),
         "disagreeing": ("Cue disagrees", against),
+        "worst_class": ("Worst class", ""),
         "worst_group": ("Worst labelled group", ""),
     }
     rows = [

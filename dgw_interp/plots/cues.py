@@ -34,7 +34,7 @@ class Strip(NamedTuple):
     name: str
     examples: Sequence[Picture]
     edit: Sequence[Picture]
-    """A test image, its control and its edit. Empty if no prediction flipped."""
+    """An image, its control and its edit. Empty if no prediction flipped."""
 
 
 class Pull(NamedTuple):
@@ -64,7 +64,7 @@ def draw(
         draw_pulls(grid, grid.axes[-1, 0], pulls, threshold)
         key = (
             "Left: real examples over their class, with all but the cue veiled where it has a "
-            "place. Right: a test image, then with the cue of its own class (control) and of "
+            "place. Right: an image, then with the cue of its own class (control) and of "
             "another (edited), over the model's predictions. "
         )
         grid.title(title)
@@ -93,7 +93,7 @@ def _strips(grid: layout.Panels, ax: Axes, strips: Sequence[Strip], shown: int) 
         ax,
         table("tile"),
         rows=[strip.name for strip in strips],
-        columns=["Example"] * shown + ["Test image", "Control", "Edited"],
+        columns=["Example"] * shown + ["Original", "Control", "Edited"],
         under=[[words or "" for words in row] for row in table("words")],
         aspects=table("aspect"),
         frames=[flipped if strip.edit else [] for strip in strips],

@@ -44,7 +44,8 @@ def draw(
     ]
     if mistakes:
         title = f"The surest mistakes of {model}"
-        key = f"The {count} surest of the {mistakes:,} mistakes of {model} on {sample}, above "
+        shown = f"{count} surest of the {mistakes:,} " if count < mistakes else ""
+        key = f"The {shown}mistakes of {model} on {sample}, above "
         key += "the prediction, its confidence and the label."
     else:
         title = f"The least sure predictions of {model}"

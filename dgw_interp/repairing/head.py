@@ -75,6 +75,27 @@ def fit_head(
     return layer
 
 
+def recentre(head: nn.Linear, features: Features, labels: Int64[Tensor, " image"]) -> None:
+    """Refit the intercepts alone, with no offsets, so that no class is favoured.
+
+    An offset that speaks more surely for one class than for another leaves the layer leaning to
+    the other, as a mark does that one class has and the other merely lacks.
+    """
+    scores, shares = head(features).detach(), balanced(labels) / balanced(labels).sum()
+    shift = torch.zeros(len(head.weight), requires_grad=True)
+    optimiser = torch.optim.LBFGS([shift], max_iter=100, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        total = cross_entropy(scores + shift, labels, reduction="none") @ shares
+        total.backward()
+        return total
+
+    with torch.enable_grad():
+        optimiser.step(loss)
+    head.bias.data += shift.detach()
+
+
 def refit(
     outputs: Outputs, shortcut: Shortcut, train: Split, rng: np.random.Generator
 ) -> tuple[nn.Linear, float | None]:
@@ -98,6 +119,8 @@ def refit(
         pairing=PAIRING,
         intercept=outputs.head.bias is not None,
     )
+    if head.bias is not None:
+        recentre(head, features, labels)
     if not len(rows):
         return head, None
     was, now = outputs.head(features[rows]).argmax(1), head(edited).argmax(1)

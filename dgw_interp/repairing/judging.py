@@ -32,6 +32,7 @@ class Scores:
     """By class and bias label, if the images have those. They play no part in repairing cues."""
     images: int
     disagreeing_images: int
+    worst_class: float
 
     def to_dict(self) -> dict[str, Any]:
         """The scores as JSON types."""
@@ -71,6 +72,7 @@ class Comparison:
             agreeing=None if against.all() else float(right[~against].mean()),
             disagreeing=float(right[against].mean()) if against.any() else None,
             worst_group=worst,
+            worst_class=min(float(right[split.labels == k].mean()) for k in set(split.labels)),
             images=len(split),
             disagreeing_images=int(against.sum()),
         )
@@ -110,7 +112,7 @@ class Comparison:
     def why_not_judged(self) -> str:
         """The reason, for the judgement `not judged`."""
         if self.seen:
-            return "the original may have been trained on those images, and know them by heart"
+            return "the original may know them by heart"
         return (
             f"cue and class are known to disagree in {self.against.sum()} of those images, and it "
             f"takes {FEWEST_DISAGREEING}"

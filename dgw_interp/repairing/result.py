@@ -107,8 +107,7 @@ class Repair(Result):
         if self.kept and (not self.validation or self.validation.judgement == "not judged"):
             why = self.validation.why_not_judged if self.validation else "there are none"
             said.append(
-                f"Validation images could not judge the repair: {why}. It is kept, since no harm "
-                "was shown."
+                f"Validation images could not judge the repair: {why}. It is kept unchecked."
             )
         if self.kept and self.found and self.again:
             earlier = {*self.removed, *(cue.id for cue in self.found.suspects)}

@@ -15,7 +15,7 @@ from dgw_interp.checkpoint.record import Record
 from dgw_interp.checkpoint.store import refuse_to_overwrite, write_checkpoint
 from dgw_interp.errors import DGWError
 from dgw_interp.subject.base import Subject
-from dgw_interp.subject.weights import state_as_given
+from dgw_interp.subject.weights import PREPROCESSING, SAVED, state_as_given
 
 
 def check_target(out: str | PathLike[str], *, force: bool) -> Path:
@@ -62,6 +62,7 @@ def write(subject: Subject, class_names: tuple[str, ...], path: Path) -> Path:
     tensors = {key: value.detach().cpu().contiguous().clone() for key, value in state.items()}
     if subject.record is not None:
         return write_checkpoint(path, subject.record, tensors)
-    return files.write(
-        path, save(tensors, {"format": "pt", "class_names": json.dumps(class_names)})
-    )
+    told = getattr(subject, "options", {})
+    notes = {"class_names": class_names, PREPROCESSING: {key: told.get(key) for key in SAVED}}
+    metadata = {key: json.dumps(files.plain(value)) for key, value in notes.items()}
+    return files.write(path, save(tensors, {"format": "pt", **metadata}))

@@ -60,6 +60,12 @@ class ModelAudit:
         return self.verdicts[0]
 
     @property
+    def verdict_origin(self) -> Origin:
+        """The images behind the verdict. An analysis that gives one may have chosen its own."""
+        results = (result for result in self.results.values() if result.stem == self.verdict.figure)
+        return getattr(next(results, None), "origin", self.origin)
+
+    @property
     def evidence(self) -> Evidence:
         """That of the attribute with the most urgent verdict."""
         return min(self.findings, key=lambda finding: urgency(finding.verdict)).evidence

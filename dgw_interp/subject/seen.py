@@ -14,7 +14,7 @@ def drawn_blindly(subject: Subject, split: Split) -> str | None:
     if split.repaint:  # A planted bias exists only in our splits, so it was learned from them.
         return None
     return (
-        f"{split.name} was drawn at random from images that are not marked as held out, so "
+        f"The split {split.name} was drawn at random from images not marked as held out, so "
         f"{subject.name} may have been trained on them, and its scores would then be optimistic."
     )
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from dgw_interp.checkpoint.store import KEY
@@ -15,6 +15,9 @@ from dgw_interp.errors import DGWError, warn
 from dgw_interp.subject.classes import PLACES, in_order
 
 State = dict[str, Tensor]
+PREPROCESSING = "dgw_interp_preprocessing"
+SAVED = ("mean", "std", "size", "grey")
+"""The key under which a repaired model's file holds these arguments of `wrap`."""
 _SIDE_HEADS = ("aux1.", "aux2.", "AuxLogits.")
 _FILE_KEYS = "_dgw_file_keys"
 
@@ -57,6 +60,16 @@ def read_weights(file: str | Path) -> tuple[State, tuple[str, ...] | None]:
     holders = [content, *(value for value in content.values() if isinstance(value, Mapping))]
     names = (in_order(holder.get(key)) for holder in holders for key in PLACES)
     return state, next(filter(None, names), None)
+
+
+def saved_preprocessing(file: str | Path) -> dict[str, Any]:
+    """The preprocessing that was given when the weights were repaired. Other files have none."""
+    try:
+        with safe_open(Path(file).expanduser(), framework="pt") as opened:
+            saved = json.loads((opened.metadata() or {})[PREPROCESSING])
+        return {key: saved[key] for key in SAVED}
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError):
+        return {}
 
 
 def _safetensors(path: Path) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from dgw_interp.subject.preprocessing import Channels, Size, preprocessing_for
 from dgw_interp.subject.recording import find_layers
 from dgw_interp.subject.unwrapping import unwrapped
 from dgw_interp.subject.user import Wrapped
-from dgw_interp.subject.weights import load_weights, read_weights
+from dgw_interp.subject.weights import SAVED, load_weights, read_weights, saved_preprocessing
 
 Model = Subject | nn.Module | str | os.PathLike[str]
 """A subject, a module that takes images in [0, 1], a model's name, or a checkpoint's path."""
@@ -60,10 +60,16 @@ def wrap(
             By default, the names that the module carries, if any.
         probabilities: Says that the module ends in a softmax or a sigmoid.
         weights: A state dict's file, which is loaded into a copy of the module. The head of a
-            model by name takes the file's size.
+            model by name takes the file's size. A file that `repair` wrote also supplies the
+            `mean`, `std`, `size` and `grey` that it was repaired with, unless they are given.
         output: The key or position of the logits, if the module returns several tensors.
     """
     options = dict(locals())
+    if weights is not None and preprocess is None:
+        saved = saved_preprocessing(Path(weights))
+        options |= {key: saved[key] for key in saved if options[key] is None}
+        options["grey"] = grey or bool(saved.get("grey"))
+        mean, std, size, grey = (options[key] for key in SAVED)
     if isinstance(module, str | os.PathLike):
         found = build_named(os.fspath(module), weights, size)
     else:

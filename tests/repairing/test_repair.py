@@ -16,7 +16,7 @@ from torch import nn
 
 import dgw_interp as dgw
 from dgw_interp.repairing import saving
-from dgw_interp.repairing.head import fit_head
+from dgw_interp.repairing.head import fit_head, recentre
 from dgw_interp.repairing.judging import Comparison
 from dgw_interp.repairing.outputs import Outputs
 
@@ -190,6 +190,29 @@ def test_the_head_minimises_its_stated_loss(intercept):
     )
 
 
+def test_recentring_makes_every_class_equally_likely_over_balanced_classes():
+    generator = torch.Generator().manual_seed(0)
+    labels = torch.tensor([0] * 60 + [1] * 20 + [2] * 10)
+    features = torch.randn(90, 3, generator=generator) + torch.eye(3)[labels]
+    head = nn.Linear(3, 3)
+    head.weight.data, head.bias.data = torch.eye(3), torch.tensor([4.0, 0, -1])
+    recentre(head, features, labels)
+    chances = head(features).softmax(1).detach()
+    mean = torch.stack([chances[labels == k].mean(0) for k in range(3)]).mean(0)
+    torch.testing.assert_close(mean, torch.full((3,), 1 / 3), atol=1e-3, rtol=0)
+
+
+def test_the_file_brings_its_preprocessing_unless_another_is_given(tmp_path):
+    network = nn.Sequential(nn.Flatten(), nn.Linear(36, 2))
+    subject = dgw.wrap(network, size=6, mean=np.float32(0.5), std=0.25, grey=True)
+    out = saving.write(subject, ("a", "b"), tmp_path / "fixed.safetensors")
+    assert dgw.wrap(network, weights=out).preprocess == subject.preprocess
+    assert dgw.wrap(network, weights=out, mean=0).preprocess == replace(
+        subject.preprocess, mean=(0,)
+    )
+    assert dgw.wrap(network, weights=out, preprocess=torch.relu).preprocess is torch.relu
+
+
 def test_names_of_cues_are_checked_and_the_figure_is_legible():
     model, data, found = case()
     with pytest.raises(dgw.DGWError, match="mark-1"):
@@ -272,6 +295,15 @@ def test_the_printed_commands_go_from_a_folder_to_a_repaired_file(cli, tmp_path)
     assert scored["accuracy"] == made["after"]["accuracy"] > 0.95
     assert scored["conflicting_accuracy"] == made["after"]["disagreeing"]
     assert cli(*repair, "--weights", made["file"], "--force").refused("never changed")
+
+
+def test_repair_prints_the_command_that_exports_its_file(cli, tmp_path):
+    own = folder_of(("train", "validation", "test"), tmp_path)
+    ran = cli("repair", *own)
+    assert "Worst class" in ran.out
+    (export,) = printed(ran)
+    (made,) = cli(*export, "--json").json["results"]
+    assert tuple(made["input_size"]) == case()[1].test.images.shape[2:]
 
 
 def test_images_that_only_test_are_searched_and_no_repair_is_offered(cli, tmp_path):

@@ -215,6 +215,13 @@ class Discovery(Result):
                     f"It may follow {self.named(cue)}: the pull is {cue.points}, and counts only "
                     f"from {100 * THRESHOLD:.0f}."
                 )
+        stamps = {cue.id for cue in self.search.stamps}
+        if not self.suspects and (idle := [cue for cue in self.cues if cue.id in stamps]):
+            said.append(
+                f"The images do carry {some([self.named(cue) for cue in idle], 3)}. A model shows "
+                "its shortcuts best on the input size and normalisation that it was trained with, "
+                "so check those."
+            )
         if reason := self.search.locator.no_object:
             said.append(f"The background was not tested: {reason}.")
         if left := [name for name in self.outcome.open if self.candidates[name].suspicious]:
@@ -277,7 +284,7 @@ class Discovery(Result):
                 look.name(cue.id),
                 of_mistakes=self.candidates[cue.id].source is not self.search.survey.sample,
             )
-            for cue in pictured or self.cues[:2]
+            for cue in pictured or sorted(self.cues, key=lambda cue: -cue.association)[:2]
         ]
         pulls = [
             cues.Pull(look.name(cue.id), cue.pull, cue.interval, cue.finding) for cue in self.cues

@@ -20,7 +20,9 @@ def strip(
     *,
     of_mistakes: bool,
 ) -> Strip:
-    """Real examples at random, and the first test image whose prediction the edit flipped.
+    """Real examples at random, and the first image whose prediction the edit flipped.
+
+    A cue with no clear pull shows no edit, since its control flips predictions about as often.
 
     With `of_mistakes`, the cue's examples are labelled with predictions, and not with their class.
     """
@@ -42,7 +44,7 @@ def strip(
         for at, image in enumerate(sample.images)
     ]
     edit = []
-    for flip in trial.flips[:1]:
+    for flip in trial.flips[:1] if trial.used else ():
         host, aspect = division.testing.images[flip.row], division.testing.aspects[flip.row]
         own = names[flip.control_prediction]
         shown = (host, own), (flip.control, f"→ {own}"), (flip.edited, f"→ {names[flip.target]}")

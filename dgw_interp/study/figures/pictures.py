@@ -177,6 +177,6 @@ def picture(
     called = {
         old: look.names.get(data.name) or look.name(data.label)
         for data in sets
-        for old in (data.name, data.label)
+        for old in (data.recipe.name, data.name, data.label)
     }
     return made.styled(look.updated(names={**called, **look.names}))
