@@ -34,7 +34,7 @@ class Strip(NamedTuple):
     name: str
     examples: Sequence[Picture]
     edit: Sequence[Picture]
-    """An image, its control and its edit. Empty if no prediction flipped."""
+    """An image, its control and its edit. Empty if no flip is shown."""
 
 
 class Pull(NamedTuple):
@@ -62,10 +62,11 @@ def draw(
         if strips:
             _strips(grid, grid.axes[0, 0], strips, shown)
         draw_pulls(grid, grid.axes[-1, 0], pulls, threshold)
-        key = (
-            "Left: real examples over their class, with all but the cue veiled where it has a "
-            "place. Right: an image, then with the cue of its own class (control) and of "
-            "another (edited), over the model's predictions. "
+        edits = any(strip.edit for strip in strips)
+        key = "Examples stand over their class, with all but the cue veiled where it has a place. "
+        key += edits * (
+            "Right: an image, then with the cue of its own class (control) and of another "
+            "(edited), over the model's predictions. "
         )
         grid.title(title)
         grid.caption(
@@ -74,7 +75,7 @@ def draw(
             "and a cue is used if its pull reaches the dashed line and its interval excludes 0. "
             f"{method}",
             note="Pull: how much more often an edit than its control draws the prediction to the "
-            "cue's class. Arrows give the model's predictions."
+            "cue's class." + edits * " Arrows give the model's predictions."
             if strips
             else summary,
         )

@@ -8,6 +8,7 @@ import pytest
 import torch
 from cue_data import Reader
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from printed_text import faults
 from scipy.stats import chi2_contingency
 from torch import nn
@@ -55,6 +56,15 @@ def test_a_cue_is_suspect_only_in_the_model_that_follows_it(plant):
     assert not honest.suspects
     assert "No shortcut was found" in honest.summary
     assert 0.05 < honest.smallest_pull < 0.4
+
+
+def test_a_stamp_that_the_model_ignores_is_shown_and_named_without_a_flipped_prediction():
+    honest = found_in(planted.stamp, cue=0.0, real=1.0)
+    assert any("The images do carry a mark" in remark for remark in honest.remarks)
+    figure = Figure()
+    honest.plot(figure)
+    words = {text.get_text() for text in figure.findobj(Text)}
+    assert "Example" in words and "Edited" not in words
 
 
 def test_mistakes_propose_the_cue_where_the_images_are_balanced():

@@ -87,3 +87,19 @@ def test_a_series_of_one_point_is_drawn(settings, scale):
     assert (
         drawn.get_xydata() == pytest.approx(np.array([[place, 2.0]])) and ax.get_xscale() == scale
     )
+
+
+def test_an_analysis_calls_the_data_what_the_study_does(cli):
+    Path("s.toml").write_text(f"""{SETTINGS}
+[[grid]]
+runs = "vanilla"
+data = {{ source = "cmnist-mini", name = "digits" }}
+
+[[figure]]
+name = "reliability"
+kind = "calibration"
+width = "column"
+""")
+    assert cli("study", "s.toml", "--out", "out").code == 0
+    caption = Path("out/reliability.caption.txt").read_text(encoding="utf-8")
+    assert "digits" in caption and "cmnist" not in caption
