@@ -3,7 +3,7 @@
 At 32 px the last two stages of a ResNet see such maps, and take half of its step on a CPU.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import product
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 _MAX_CELLS = 4
+_MAX_SIDE, _MIN_CHANNELS = 64, 256
 Pair = tuple[int, int]
 
 
@@ -27,6 +28,15 @@ def is_small(
         and all(isinstance(pair, tuple) and len(pair) == 2 for pair in (stride, padding))
         and (groups, dilation) == (1, (1, 1))
         and min(weight.shape[2:]) > 1
+    )
+
+
+def may_gain(encoders: Iterable[nn.Module], size: Pair) -> bool:
+    """Whether images are small and layers wide, so that `WithoutPadding` can repay its cost."""
+    return max(size) <= _MAX_SIDE and any(
+        isinstance(part, nn.Conv2d) and part.weight.is_cpu and part.out_channels >= _MIN_CHANNELS
+        for encoder in encoders
+        for part in encoder.modules()
     )
 
 

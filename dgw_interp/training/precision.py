@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from dgw_interp.errors import DGWError
 from dgw_interp.methods.base import Method
 from dgw_interp.methods.preprocess import Frozen
-from dgw_interp.nn.tiny_maps import WithoutPadding
 
 
 def train_in_bf16(method: Method, device: torch.device) -> None:
@@ -36,8 +35,6 @@ def _cast_encoders(method: Method, device: torch.device) -> None:
 
     def enter(encoder: nn.Module, _: Any) -> None:
         casting.enter_context(torch.autocast(device.type, torch.bfloat16, encoder.training))
-        if encoder.training and device.type == "cpu":
-            casting.enter_context(WithoutPadding())
 
     def leave(_: nn.Module, __: Any, features: Tensor | None) -> Tensor | None:
         casting.close()

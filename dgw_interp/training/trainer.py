@@ -1,6 +1,7 @@
 """A method with its stages, optimiser and batches: everything that one step changes."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from dgw_interp.methods.hooks import hook
 from dgw_interp.methods.preprocess import Frozen
 from dgw_interp.methods.registry import build_method, require_bias_labels, type_of
 from dgw_interp.methods.stages import Terms
+from dgw_interp.nn.tiny_maps import WithoutPadding, may_gain
 from dgw_interp.training import optimisers
 from dgw_interp.training.batches import Batches, evaluating, seed_step, seed_torch
 from dgw_interp.training.precision import train_in_bf16
@@ -55,6 +57,8 @@ class Trainer:
         method.train()
         if config.package_setting("precision") == "bf16":
             train_in_bf16(method, device)
+        tiny_maps = may_gain(method.encoders.values(), method.input_size)
+        self._convolving = WithoutPadding if tiny_maps else nullcontext
         if isinstance(method.preprocess, Frozen):
             method.preprocess.prepare(train, scored)
         allowed = {"train", *method.training_splits}
@@ -129,7 +133,9 @@ class Trainer:
         if stage.fit:
             terms = self._work(stage.fit, step, purpose=1)
         else:
-            terms = (stage.step or self.method.step)(self.batches.at(step), self._descend)
+            batch = self.batches.at(step)
+            with self._convolving():
+                terms = (stage.step or self.method.step)(batch, self._descend)
         if stage.end and step == span.last:
             self._work(stage.end, step, purpose=3)
         return {name: term.detach() for name, term in terms.items()}
