@@ -4,9 +4,12 @@ from itertools import product
 
 import pytest
 import torch
+from tiny import tiny_config, tiny_data
 from torch import nn
 
+from dgw_interp.nn import tiny_maps
 from dgw_interp.nn.tiny_maps import WithoutPadding
+from dgw_interp.training import trainer
 
 
 @pytest.mark.parametrize("size", [(1, 1), (2, 2), (1, 4), (3, 1), (3, 3)])
@@ -25,3 +28,20 @@ def test_values_and_gradients_are_those_of_conv2d(size):
         torch.testing.assert_close(
             *(torch.autograd.grad(out.square().sum(), inputs) for out in (ours, theirs))
         )
+
+
+def test_a_resnets_step_skips_padding_and_has_the_same_gradients(monkeypatch):
+    data, by_cell, calls = tiny_data(size=32), tiny_maps._by_cell, []
+    monkeypatch.setattr(tiny_maps, "_by_cell", lambda *args: calls.append(1) or by_cell(*args))
+
+    def gradients():
+        config = tiny_config("vanilla", data, encoder="resnet18")
+        run = trainer.Trainer(config, data.train, torch.device("cpu"))
+        run.step(1)
+        return torch.cat([weight.grad.flatten() for weight in run.method.parameters()])
+
+    skipping = gradients()
+    monkeypatch.setattr(trainer, "may_gain", lambda *_: False)
+    plain = gradients()
+    assert len(calls) == 7  # The 3 x 3 layers of the last two stages, but for their first.
+    assert (skipping - plain).norm() < 0.01 * plain.norm()
