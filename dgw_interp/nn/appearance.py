@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad
 
-from dgw_interp.devices import send
+from dgw_interp.devices import memory_format, send
 
 Images = Float[Tensor, "batch 3 height width"]
 
@@ -76,7 +76,7 @@ class CoarseView(nn.Module):
         images = images - images.mean(dim=(2, 3), keepdim=True)
         grey = images.mean(dim=1, keepdim=True)
         images = (grey + _blurred(images - grey, 1.0)) / _contrast(grey)
-        return images.contiguous(memory_format=torch.channels_last)
+        return images.contiguous(memory_format=memory_format(images.device))
 
 
 class LocalGuesser(nn.Module):
@@ -96,5 +96,6 @@ class LocalGuesser(nn.Module):
     def forward(self, images: Images) -> Float[Tensor, "batch classes"]:
         colours, changes = self.filters[: self._COLOURS], self.filters[self._COLOURS :]
         filters = torch.cat([colours, changes - changes.mean(dim=(2, 3), keepdim=True)])
-        responses = conv2d(images.contiguous(memory_format=torch.channels_last), filters, stride=2)
+        images = images.contiguous(memory_format=memory_format(images.device))
+        responses = conv2d(images, filters, stride=2)
         return self.head((responses.abs().mean(dim=(2, 3)) + 1e-3).log())

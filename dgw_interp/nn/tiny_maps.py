@@ -3,7 +3,7 @@
 At 32 px the last two stages of a ResNet see such maps, and take half of its step on a CPU.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import product
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 _MAX_CELLS = 4
-_MAX_SIDE, _MIN_CHANNELS = 64, 256
+_KNOWN_PACKAGES = {"torch", "torchvision", "dgw_interp"}
 Pair = tuple[int, int]
 
 
@@ -31,13 +31,14 @@ def is_small(
     )
 
 
-def may_gain(encoders: Iterable[nn.Module], size: Pair) -> bool:
-    """Whether images are small and layers wide, so that `WithoutPadding` can repay its cost."""
-    return max(size) <= _MAX_SIDE and any(
-        isinstance(part, nn.Conv2d) and part.weight.is_cpu and part.out_channels >= _MIN_CHANNELS
-        for encoder in encoders
-        for part in encoder.modules()
-    )
+def suits(model: nn.Module) -> bool:
+    """Whether `model` holds torchvision's ResNet, and no module of a user's.
+
+    Other code may checkpoint activations or `view` a map, and `WithoutPadding` breaks both.
+    """
+    homes = {type(part).__module__ for part in model.modules()}
+    packages = {home.partition(".")[0] for home in homes}
+    return "torchvision.models.resnet" in homes and packages <= _KNOWN_PACKAGES
 
 
 class WithoutPadding(TorchFunctionMode):

@@ -17,7 +17,7 @@ from dgw_interp.methods.hooks import hook
 from dgw_interp.methods.preprocess import Frozen
 from dgw_interp.methods.registry import build_method, require_bias_labels, type_of
 from dgw_interp.methods.stages import Terms
-from dgw_interp.nn.tiny_maps import WithoutPadding, may_gain
+from dgw_interp.nn.tiny_maps import WithoutPadding, suits
 from dgw_interp.training import optimisers
 from dgw_interp.training.batches import Batches, evaluating, seed_step, seed_torch
 from dgw_interp.training.precision import train_in_bf16
@@ -57,8 +57,7 @@ class Trainer:
         method.train()
         if config.package_setting("precision") == "bf16":
             train_in_bf16(method, device)
-        tiny_maps = may_gain(method.encoders.values(), method.input_size)
-        self._convolving = WithoutPadding if tiny_maps else nullcontext
+        self._convolving = WithoutPadding if device.type == "cpu" and suits(method) else nullcontext
         if isinstance(method.preprocess, Frozen):
             method.preprocess.prepare(train, scored)
         allowed = {"train", *method.training_splits}

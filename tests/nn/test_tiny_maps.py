@@ -6,7 +6,11 @@ import pytest
 import torch
 from tiny import tiny_config, tiny_data
 from torch import nn
+from torch.utils.checkpoint import checkpoint
+from torchvision.models import resnet18
 
+from dgw_interp.methods.base import Task
+from dgw_interp.methods.vanilla import Vanilla
 from dgw_interp.nn import tiny_maps
 from dgw_interp.nn.tiny_maps import WithoutPadding
 from dgw_interp.training import trainer
@@ -41,7 +45,27 @@ def test_a_resnets_step_skips_padding_and_has_the_same_gradients(monkeypatch):
         return torch.cat([weight.grad.flatten() for weight in run.method.parameters()])
 
     skipping = gradients()
-    monkeypatch.setattr(trainer, "may_gain", lambda *_: False)
+    monkeypatch.setattr(trainer, "suits", lambda _: False)
     plain = gradients()
     assert len(calls) == 7  # The 3 x 3 layers of the last two stages, but for their first.
     assert (skipping - plain).norm() < 0.01 * plain.norm()
+
+
+def test_a_users_encoder_that_checkpoints_a_resnet_trains():
+    class Checkpointed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.resnet = resnet18(num_classes=8)
+
+        def forward(self, images):
+            return checkpoint(self.resnet, images, use_reentrant=False)
+
+    class Mine(Vanilla):
+        def make_encoder(self, branch):
+            return Checkpointed()
+
+    data = tiny_data(size=32)
+    config = tiny_config("vanilla", data, batch_size=4)
+    method = Mine(config, Task(classes=3, image_size=(32, 32)))
+    trainer.Trainer(config, data.train, torch.device("cpu"), method=method).step(1)
+    assert all(weight.grad.abs().sum() > 0 for weight in method.parameters())
