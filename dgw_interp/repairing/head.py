@@ -1,5 +1,7 @@
 """Refitting a last layer so that it has no use for a cue."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from jaxtyping import Float, Int64
@@ -59,15 +61,11 @@ def fit_head(
     )
 
     def loss() -> Tensor:
-        optimiser.zero_grad()
         logits = inputs @ weight + 4 * intercept * bias + offsets
         total = cross_entropy(logits, labels, reduction="none") @ shares
-        total = total + (weight * (curvature @ weight)).sum()
-        total.backward()
-        return total
+        return total + (weight * (curvature @ weight)).sum()
 
-    with torch.enable_grad():
-        optimiser.step(loss)
+    _minimise(optimiser, loss)
     layer = nn.utils.skip_init(nn.Linear, len(scale), offsets.shape[1], bias=intercept)
     layer.weight.data.copy_((basis @ weight.detach().double()).T * scale)
     if intercept:
@@ -84,16 +82,19 @@ def recentre(head: nn.Linear, features: Features, labels: Int64[Tensor, " image"
     scores, shares = head(features).detach(), balanced(labels) / balanced(labels).sum()
     shift = torch.zeros(len(head.weight), requires_grad=True)
     optimiser = torch.optim.LBFGS([shift], max_iter=100, line_search_fn="strong_wolfe")
+    _minimise(optimiser, lambda: cross_entropy(scores + shift, labels, reduction="none") @ shares)
+    head.bias.data += shift.detach()
 
-    def loss() -> Tensor:
+
+def _minimise(optimiser: torch.optim.LBFGS, loss: Callable[[], Tensor]) -> None:
+    def closure() -> Tensor:
         optimiser.zero_grad()
-        total = cross_entropy(scores + shift, labels, reduction="none") @ shares
+        total = loss()
         total.backward()
         return total
 
     with torch.enable_grad():
-        optimiser.step(loss)
-    head.bias.data += shift.detach()
+        optimiser.step(closure)
 
 
 def refit(
