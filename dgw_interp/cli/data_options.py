@@ -17,6 +17,12 @@ if TYPE_CHECKING:
 
 _FIELDS = {"data": "source", "data_seed": "seed", "data_root": "root"}
 _DATA_HELP = f"{', '.join(SOURCES)}; or a path that holds {', '.join(FORMATS)}."
+_FIELD_HELP = (
+    "Images from where the model will be used: a folder of class folders, a folder without labels, "
+    "or a table with or without them."
+)
+FieldOption = Annotated[Path | None, Parameter(help=_FIELD_HELP, group="Data")]
+"""`--field`, which `analysis.inputs.field_for` reads."""
 
 
 @Parameter(name="*", group="Data")
@@ -51,7 +57,7 @@ class DataOptions:
     path_column: str | None = None
     """A table's column of image paths."""
     label_column: str | None = None
-    """A table's column of class labels."""
+    """A table's column of class labels, or none."""
     target: str | None = None
     """One label of a multi-label table and model, which is set against its absence."""
     bias_column: Annotated[tuple[str, ...] | None, Parameter(consume_multiple=True)] = None

@@ -76,13 +76,14 @@ def _earlier_splits(recipe: DataSpec | None) -> dict[str, str]:
 
 def _read(recipe: DataSpec) -> Found | Listing:
     if recipe.is_path:
-        return _read_path(Path(recipe.source), recipe)
+        return read_path(Path(recipe.source), recipe)
     hints = dict.fromkeys(filter(None, (recipe.root, os.environ.get("DGW_INTERP_DATA"))))
     roots = [Path(hint).expanduser().absolute() for hint in hints]
     return import_module(SOURCES[recipe.source].reader).read_named(recipe, roots)
 
 
-def _read_path(path: Path, recipe: DataSpec) -> Found | Listing:
+def read_path(path: Path, recipe: DataSpec) -> Found | Listing:
+    """What a folder or table holds, by the reader of its format."""
     if not path.exists():
         names = f" {unknown('data set', path.name, SOURCES)}" if path.parent == Path.cwd() else ""
         raise DGWError(f"{path} does not exist.{names} Pass --data with a set, folder or table.")

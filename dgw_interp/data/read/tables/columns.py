@@ -36,7 +36,7 @@ _GROUPS = (
 """What makes images belong together. The earlier ones usually contain the later."""
 _NAMED_ALONE = ("patient", "participant", "subject", "lesion", "identity", "video", "group")
 NONE = "none"
-"""As the name of a group or split column, it asks that none be looked for."""
+"""As the name of a group, split or label column, it asks that none be looked for."""
 _INDEX = re.compile(r"|index|unnamed:\d+")
 _SAMPLE = 40
 
@@ -73,7 +73,8 @@ def choose(table: Table, asked: dict[str, str], files: Locator | None) -> dict[s
     """The position of each role's column, where the table has one."""
     keys, path = [key(name) for name in table.names], table.path
     columns = {}
-    unwanted = [role for role in ("group", "split") if asked.get(role) == NONE and NONE not in keys]
+    optional = ("group", "split", "label")
+    unwanted = [role for role in optional if asked.get(role) == NONE and NONE not in keys]
     for role, name in ((role, name) for role, name in asked.items() if role not in unwanted):
         if key(name) not in keys:
             raise unknown(f"--{role.rstrip('0123456789')}-column for {path},", name, table.names)

@@ -29,7 +29,7 @@ _NUMBERED = {"0": "train", "1": "validation", "2": "test"}
 _USUAL = {*_NUMBERED, *SPLIT_NAMES, "training", "dev", "testing"}
 
 
-class _NoLabels(DGWError):
+class NoLabels(DGWError):
     """A table lists images, and nothing in it is known to be their class."""
 
 
@@ -81,7 +81,7 @@ def read(path: Path, recipe: DataSpec) -> Listing:
     for part, table in found.items():
         try:
             parts[part] = list_table(table, recipe, needs_labels=part == "test" and len(found) > 1)
-        except _NoLabels:
+        except NoLabels:
             if part != "test" or len(found) == 1:
                 raise
             note(f"{table} has no labels, so its images are passed over.")
@@ -219,14 +219,16 @@ def _labels(
         return columns.marking(table, own, recipe.target), (), [own]
     if "label" in at:
         return table.column(at["label"]), (), []
+    if recipe.label_column == columns.NONE:
+        return [UNLABELLED[0]] * len(table.lines), UNLABELLED, []
     if recipe.target and keys:
-        raise _NoLabels(str(unknown(f"--target for {table.path},", recipe.target, table.names)))
+        raise NoLabels(str(unknown(f"--target for {table.path},", recipe.target, table.names)))
     if found := columns.one_hot(table, columns.spare(table, at.values())):
         labels, run = found
         names = dict.fromkeys(table.names[one] for one in run)
         return labels, tuple(filter(set(labels).__contains__, names)), run
     if needed or len(table.names) > 1:
-        raise _NoLabels(str(columns.lacking(table, "label")))
+        raise NoLabels(str(columns.lacking(table, "label")))
     note(f"{table.path} has only a column of paths, so its images have no labels.")
     return [UNLABELLED[0]] * len(table.lines), UNLABELLED, []
 
