@@ -59,7 +59,7 @@ def datalab(table: Path) -> dict:
 def ours(table: Path, controls: int) -> dict:
     """What `check_data` finds, and in how many runs of each control it finds a confound."""
     import dgw_interp as dgw
-    from dgw_interp.checking.scoring import score_views
+    from dgw_interp.views.scoring import score_views
 
     start = time.process_time()
     result = dgw.check_data(table)

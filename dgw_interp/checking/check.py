@@ -9,11 +9,11 @@ import numpy as np
 from dgw_interp.analysis.inputs import checked_seed
 from dgw_interp.checking.copies import Likeness, components, likeness
 from dgw_interp.checking.result import Copy, DataCheck
-from dgw_interp.checking.scoring import score_views
 from dgw_interp.data import Dataset, Split, dataset
 from dgw_interp.data.read.arrays import to_split
 from dgw_interp.data.sets import SPLITS
 from dgw_interp.errors import DGWError
+from dgw_interp.views.scoring import score_views
 
 _IMAGES, _IN_A_CLASS = 4000, 50
 

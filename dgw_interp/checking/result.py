@@ -11,9 +11,9 @@ import numpy as np
 from dgw_interp import files, outputs
 from dgw_interp.analysis.examples import named
 from dgw_interp.analysis.result import Result
-from dgw_interp.checking.scoring import Difference, Scores, ViewScore
 from dgw_interp.data import Split
 from dgw_interp.messages import some
+from dgw_interp.views.scoring import Difference, Scores, ViewScore
 
 if TYPE_CHECKING:
     from dgw_interp.plots.confounds import Example, Strip

@@ -8,7 +8,6 @@ import numpy as np
 
 from dgw_interp.analysis.inputs import split_for
 from dgw_interp.analysis.result import Origin
-from dgw_interp.checking.scoring import score_views
 from dgw_interp.data import Dataset, Split
 from dgw_interp.data.split import Images
 from dgw_interp.discovery.cues import own_edit
@@ -29,6 +28,7 @@ from dgw_interp.models.adapt.compatibility import checked_logits, prepare
 from dgw_interp.models.base import Subject
 from dgw_interp.models.seen import drawn_blindly
 from dgw_interp.models.wrapped import Model, as_subject
+from dgw_interp.views.scoring import score_views
 
 
 def discover(

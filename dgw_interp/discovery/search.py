@@ -13,11 +13,11 @@ import numpy as np
 from dgw_interp.data.split import Labels, Split
 from dgw_interp.discovery import cues
 from dgw_interp.discovery.candidate import Candidate, Found
-from dgw_interp.discovery.evidence import doubts
 from dgw_interp.discovery.evidence.trial import Rivals, critical_z
 from dgw_interp.discovery.sample import Locator, Sample
 from dgw_interp.discovery.survey import Survey
 from dgw_interp.messages import occasional_notes
+from dgw_interp.words.association import NAMED
 
 MOST_EDITED = 10
 _MOST_OF_THE_CLASS = 2
@@ -115,7 +115,7 @@ class Search:
         for cue in sorted(self.candidates, key=priority):
             kind, most = (cue.kind, cue.most) if cue.suspicious else ("", _MOST_OF_THE_CLASS)
             room = taken[kind] < most and (cue.edit is None or taken["edits"] < MOST_EDITED)
-            if cue.classes and room and not cue.asked and cue.doubt != doubts.NAMED:
+            if cue.classes and room and not cue.asked and cue.doubt != NAMED:
                 taken.update([kind, *["edits"] * bool(cue.edit)])
                 chosen.append(cue)
         return sorted(chosen, key=lambda cue: (not cue.suspicious, cue.order))

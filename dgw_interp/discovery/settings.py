@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from dgw_interp.analysis.inputs import checked_seed
-from dgw_interp.discovery.words.contrasts import own_contrast
 from dgw_interp.errors import DGWError
 from dgw_interp.models.load.model_file import defined_in
+from dgw_interp.words.contrasts import own_contrast
 
 
 @dataclass(frozen=True, kw_only=True)

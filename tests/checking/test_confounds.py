@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 import dgw_interp as dgw
-from dgw_interp.checking.evidence import Sample, rules
-from dgw_interp.checking.measures import Measure
-from dgw_interp.checking.scoring import score_views
+from dgw_interp.views.evidence import Sample, rules
+from dgw_interp.views.measures import Measure
+from dgw_interp.views.scoring import score_views
 
 
 def clean(classes=2, each=40, seed=0):

@@ -13,10 +13,7 @@ ON_OBJECT = "it lies on the object"
 FILLS_FRAME = "the subjects of these images fill the frame"
 WEAK = "the classes differ little in it, so the edit may have moved parts of the object"
 ONLY_DIFFERENCE = "nothing else in the images tells the classes apart"
-ALWAYS_AGREES = "it nearly always agrees with the class"
 SMALL = "the effect is small enough to have another cause"
-UNNAMED = "it mostly agrees with the class, whose name does not say what it is"
-NAMED = "it means what the name of the class means"
 UNLOCATED = "no object was located, so the edges may show it too"
 
 

@@ -22,6 +22,7 @@ from dgw_interp.discovery.evidence.trial import (
 from dgw_interp.discovery.search import Search
 from dgw_interp.messages import note
 from dgw_interp.stats.intervals import Estimate
+from dgw_interp.words.association import NAMED
 
 _DESCRIBED = 100
 """The most images of a class that test a concept."""
@@ -198,4 +199,4 @@ def _why_untested(cue: Candidate) -> str:
         return f"the classes differ in it only through {', '.join(cue.through)}"
     if not cue.classes:
         return NO_DIFFERENCE
-    return doubts.NAMED if cue.doubt == doubts.NAMED else _CROWDED_OUT
+    return NAMED if cue.doubt == NAMED else _CROWDED_OUT

@@ -1,1 +1,1 @@
-"""Describing images in words, by a SigLIP model's guesses. `contrasts.toml` lists the phrases."""
+"""The words of a search: for colours, and for the images that propose cues."""

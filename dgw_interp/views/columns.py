@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pandas
 
-from dgw_interp.checking.measures import Measure, View, categories
 from dgw_interp.data import Split
+from dgw_interp.views.measures import Measure, View, categories
 
 _FEW_VALUES = 20
 _LABEL_WORDS = {"label", "labels", "class", "classes", "target", "category", "y"}

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dgw_interp.checking.columns import column_views
-from dgw_interp.checking.edges import SMALLEST_SIDE, edge_views
-from dgw_interp.checking.evidence import Rule, Sample, guesses, rules
-from dgw_interp.checking.headers import FILE_VIEWS, file_views
-from dgw_interp.checking.measures import View
 from dgw_interp.data import Split
 from dgw_interp.data.split import UNLABELLED
 from dgw_interp.messages import some
+from dgw_interp.views.columns import column_views
+from dgw_interp.views.edges import SMALLEST_SIDE, edge_views
+from dgw_interp.views.evidence import Rule, Sample, guesses, rules
+from dgw_interp.views.headers import FILE_VIEWS, file_views
+from dgw_interp.views.measures import View
 
 KINDS = ("edges", "files", "columns")
 FEWEST_IN_CLASS = 10

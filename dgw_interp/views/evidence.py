@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln, xlogy
 
-from dgw_interp.checking.measures import Measure
 from dgw_interp.stats.folds import stratified_folds
 from dgw_interp.stats.intervals import weighted_sum
+from dgw_interp.views.measures import Measure
 
 FOLDS = 5
 FOREST_CLASSES = 50

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
-from dgw_interp.checking.measures import Measure, View, categories
 from dgw_interp.data import Split
 from dgw_interp.data.read import images
 from dgw_interp.errors import DGWError
+from dgw_interp.views.measures import Measure, View, categories
 
 FILE_VIEWS = ("shape", "file size", "format", "mode", "compression", "camera")
 _MODES = {"1": "black and white", "L": "greyscale", "P": "palette", "I;16": "16-bit", "I": "16-bit"}

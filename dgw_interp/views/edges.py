@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dgw_interp.checking.measures import Measure, View
 from dgw_interp.data import Split, cache
+from dgw_interp.views.measures import Measure, View
 
 CORNER, BORDER = 8, 32
 """A corner is up to an eighth of a side long, and the border is a thirty-second of it thick."""

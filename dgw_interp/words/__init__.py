@@ -1,0 +1,1 @@
+"""Describing images in words, by a SigLIP model's guesses. `contrasts.toml` lists the phrases."""
