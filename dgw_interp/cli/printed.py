@@ -35,6 +35,14 @@ def _eval(results: Sequence["Evaluation"]) -> Printed:
         for name, by in (result.attributes or {"": result}).items()
     ]
     yield table(header, rows, "Accuracy (%)")
+    weighted = [
+        f"{percent(by.train_weighted_accuracy)} for {by.origin.label}" + (name and f", by {name}")
+        for result in results
+        for name, by in (result.attributes or {"": result}).items()
+        if by.train_weighted_accuracy is not None
+    ]
+    if weighted:
+        yield f"With groups weighted as in the training split: {'; '.join(weighted)}."
 
 
 def _calibration(results: Sequence["Calibration"]) -> Printed:

@@ -51,9 +51,10 @@ def absolute(path: str | os.PathLike[str]) -> str:
     return os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111
 
 
-def name_or_path(source: str | os.PathLike[str]) -> str | os.PathLike[str]:
-    """What a user means by `source`. A folder called `bar` wins over the set of that name."""
-    return absolute(source) if source == "bar" and Path(source).exists() else source
+def name_or_path(source: str | os.PathLike[str], folder: Path = Path()) -> str | os.PathLike[str]:
+    """What a user in `folder` means by `source`. Their own `bar` wins over the set of that name."""
+    yields = isinstance(source, str) and source in SOURCES and SOURCES[source].yields
+    return absolute(folder / source) if yields and (folder / source).exists() else source
 
 
 def flag(name: str) -> str:

@@ -21,6 +21,8 @@ class Source:
     """The default percentage of conflicting images."""
     drawn: bool = False
     """Whether it lacks a split, which is then drawn as for a folder."""
+    yields: bool = False
+    """Whether a file or folder of the same name is meant, where there is one."""
 
 
 SOURCES = {
@@ -34,7 +36,8 @@ SOURCES = {
     "mnist-mini": Source(_HERE + "published.mnist", "cmnist", conflict=5),
     "fashion-mnist": Source(_HERE + "published.mnist", "cmnist"),
     "cifar10": Source(_HERE + "published.cifar", "cifar10c"),
-    "bar": Source(_HERE + "published.named_files", drawn=True),
+    "bar": Source(_HERE + "published.named_files", drawn=True, yields=True),
+    "waterbirds": Source(_HERE + "published.waterbirds", yields=True),
 }
 
 FORMATS = {

@@ -147,7 +147,9 @@ def with_aligned_bias(splits: Mapping[str, Split], source: str) -> dict[str, Spl
         for name in (name for name in splits[part].attributes if name not in paired):
             first = replace(splits[part].by(name), name=f"the {part} split of {source}")
             paired[name] = (first if first.aligned_bias else over_represented(first)).biases[name]
-            if part != "train" and not first.aligned_bias:
+            if part == "train":
+                paired[name] = replace(paired[name], in_training=group_counts(first))
+            elif not first.aligned_bias:
                 warn(
                     f"The train split of {source} has no bias labels, so the aligned pairs come "
                     f"from its {part} split: {pairing(first, paired[name].aligned)}. Check that "
@@ -156,7 +158,9 @@ def with_aligned_bias(splits: Mapping[str, Split], source: str) -> dict[str, Spl
 
     def told(name: str, own: Attribute) -> Attribute:
         known = paired.get(name, own)
-        return replace(own, aligned=known.aligned, goes_with=known.goes_with)
+        return replace(
+            own, aligned=known.aligned, goes_with=known.goes_with, in_training=known.in_training
+        )
 
     return {
         part: replace(split, biases={name: told(name, one) for name, one in split.biases.items()})

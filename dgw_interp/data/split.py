@@ -31,6 +31,8 @@ class Attribute:
     """For each class, the value that goes with it most in training."""
     goes_with: Bool[np.ndarray, "class value"] | None = None
     """All the values that go with each class, if those are not just `aligned`."""
+    in_training: Int64[np.ndarray, "class value"] | None = None
+    """How many of the data set's training images each group has, if they are labelled."""
     repaint: Repaint | None = None
     """For a planted bias: `repaint(index, values)` gives those images with only it changed."""
 
@@ -153,7 +155,8 @@ class Split:
 
     def with_bias(self, **changes: Any) -> Self:
         """The same images, with those fields of their first `Attribute` changed."""
-        changes = {"goes_with": None, **changes} if "aligned" in changes else changes
+        if "aligned" in changes:
+            changes = {"goes_with": None, "in_training": None, **changes}
         first = replace(self.biases[self.attribute], **changes)
         return replace(self, biases={**self.biases, self.attribute: first})
 
@@ -174,6 +177,9 @@ class Split:
                 one,
                 aligned=one.aligned and tuple(moved(np.array(one.aligned)).tolist()),
                 goes_with=None if one.goes_with is None else moved(one.goes_with),
+                in_training=None
+                if one.in_training is None or one.in_training[new < 0].any()
+                else moved(one.in_training),
             )
             for name, one in self.biases.items()
         }

@@ -1,6 +1,6 @@
 """What the table of accuracy by class and bias value says. Everything here works on counts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
 
@@ -142,6 +142,13 @@ class Groups:
         half = np.hypot(half, ndtri(tail) * design_effect(ids[used]) / used.sum())
         below, above = max(found.value - found.low, half), max(found.high - found.value, half)
         return Estimate.of_difference(found.value, below, above, found.images)
+
+    def weighted(self, counts: np.ndarray) -> Estimate | None:
+        """The accuracy on data whose groups have those sizes. None if one of them is empty here."""
+        if counts.shape != self.sizes.shape or counts[self.sizes == 0].any():
+            return None
+        found = self._summed(counts / counts.sum(), TAIL)
+        return replace(found, low=max(found.low, 0.0), high=min(found.high, 1.0))
 
     def gap(self, first: Pairs, tail: float = TAIL) -> Estimate | None:
         """Accuracy with the marked values less that with the rest, in the mean over classes.

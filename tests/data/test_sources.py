@@ -4,9 +4,7 @@ import io
 import pickle
 import socket
 import tarfile
-import threading
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -89,35 +87,17 @@ def test_a_damaged_idx_file_is_read_or_refused(tmp_path, start, length, new, zip
 
 
 @pytest.fixture
-def server(monkeypatch):
-    """A loopback server of `server.files`, which stands in for every mirror."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            served.asked.append(self.path)
-            self.send_response(200 if self.path in served.files else 404)
-            self.end_headers()
-            self.wfile.write(served.files.get(self.path, b""))
-
-        def log_message(self, *_):
-            pass
-
-    served = HTTPServer(("127.0.0.1", 0), Handler)
+def server(loopback, monkeypatch):
+    """The loopback server, which stands in for every mirror."""
     zipped = {f"{name}.gz": gzip.compress(content) for name, content in idx_files().items()}
-    served.files, served.asked = {f"/good/{name}": raw for name, raw in zipped.items()}, []
-    served.files |= {f"/wrong/{name}": raw[:-1] for name, raw in zipped.items()}
-    url = f"http://127.0.0.1:{served.server_port}"
-    mirrors = tuple(f"{url}/{name}/" for name in ("absent", "wrong", "good"))
+    loopback.files = {f"/good/{name}": raw for name, raw in zipped.items()}
+    loopback.files |= {f"/wrong/{name}": raw[:-1] for name, raw in zipped.items()}
+    mirrors = tuple(f"{loopback.url}/{name}/" for name in ("absent", "wrong", "good"))
     md5 = tuple(hashlib.md5(raw).hexdigest() for raw in zipped.values())
     for name, source in mnist.SOURCES.items():
         monkeypatch.setitem(mnist.SOURCES, name, replace(source, mirrors=mirrors, md5=md5))
     monkeypatch.setattr(cifar, "MIRRORS", mirrors)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.delenv("DGW_INTERP_OFFLINE")
-    threading.Thread(target=served.serve_forever, args=(0.01,), daemon=True).start()
-    yield served
-    served.shutdown()
-    served.server_close()
+    return loopback
 
 
 def test_a_download_is_checked_and_kept(server, tmp_path):

@@ -15,7 +15,8 @@ from dgw_interp.files import plain
 from dgw_interp.models.adapt.compatibility import checked_logits
 from dgw_interp.models.wrapped import Model, as_subject
 from dgw_interp.stats.accuracy import group_accuracies, group_table
-from dgw_interp.stats.intervals import rate
+from dgw_interp.stats.groups import Groups
+from dgw_interp.stats.intervals import Estimate, rate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,10 +34,13 @@ class Evaluation(Result):
     conflicting_accuracy: float | None
     group_mean_accuracy: float | None
     worst_group_accuracy: float | None
+    train_weighted_accuracy: float | None = None
+    """The mean over groups, each weighted by its share of the data set's training images."""
     counts: dict[str, int]
     """The images behind the overall, aligned and conflicting accuracy, under the same keys."""
     intervals: dict[str, tuple[float, float]]
-    """95% Wilson intervals of the overall, aligned and conflicting accuracy."""
+    """95% Wilson intervals of the overall, aligned and conflicting accuracy; and one of the
+    train-weighted accuracy."""
     class_names: tuple[str, ...]
     bias_names: tuple[str, ...]
     groups: np.ndarray
@@ -77,6 +81,7 @@ class Evaluation(Result):
 
     def to_dict(self) -> dict[str, Any]:
         details = {
+            "train_weighted_accuracy": self.train_weighted_accuracy,
             "counts": self.counts,
             "intervals": self.intervals,
             "worst_group": self.worst_group,
@@ -156,6 +161,14 @@ def evaluate(model: Model, data: Any) -> Evaluation:
     return replace(first, attributes=every)
 
 
+def _weighted_as_in_training(split: Split, right: np.ndarray) -> Estimate | None:
+    counts = split.biases[split.attribute].in_training
+    if counts is None or split.bias is None:
+        return None
+    shape = len(split.class_names), len(split.bias_names)
+    return Groups.of(right, split.labels, split.bias, shape, split.group_ids).weighted(counts)
+
+
 def _scored(origin: Origin, split: Split, predictions: np.ndarray) -> Evaluation:
     conflicting = split.conflicting
     scores: dict[str, Any] = group_accuracies(predictions, split.labels, split.bias, conflicting)
@@ -167,15 +180,18 @@ def _scored(origin: Origin, split: Split, predictions: np.ndarray) -> Evaluation
     else:
         subsets |= {"aligned_accuracy": ~conflicting, "conflicting_accuracy": conflicting}
     right = predictions == split.labels
+    weighted = _weighted_as_in_training(split, right)
     return Evaluation(
         origin=origin,
         **scores,
+        train_weighted_accuracy=weighted.value if weighted else None,
         counts={key: int(rows.sum()) for key, rows in subsets.items()},
         intervals={
             key: rate(right, groups=split.group_ids, where=rows).interval
             for key, rows in subsets.items()
             if rows.any()
-        },
+        }
+        | ({"train_weighted_accuracy": weighted.interval} if weighted else {}),
         class_names=split.class_names,
         bias_names=() if split.bias is None else split.bias_names,
         groups=groups,

@@ -1,7 +1,7 @@
-"""Fetching a file into the cache, checked against a known checksum."""
+"""Fetching a file into the cache, from the first address that has a good copy."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from dgw_interp.data import cache
@@ -9,32 +9,46 @@ from dgw_interp.errors import DGWError, MissingDataError
 
 TIMEOUT_SECONDS = (3.0, 30.0)
 """To connect, and then between two pieces of the file."""
+Downloader = Callable[[str, str, None], object]
+"""Saves an address under a file name."""
 
 
 class Unavailable(DGWError):
     """No mirror gave the file."""
 
 
-def fetch(mirrors: Sequence[str], md5: str, path: Path) -> Path:
-    """Download `path.name` from the first mirror whose copy has the checksum."""
-    if path.is_file():
-        return path
+def first_of(urls: Sequence[str], take: Callable[[str, Downloader], Path]) -> Path:
+    """What `take` makes of the first address that serves. It refuses a copy with `Unavailable`."""
     if os.environ.get("DGW_INTERP_OFFLINE", "0") not in ("", "0"):
         raise Unavailable("DGW_INTERP_OFFLINE forbids downloads")
     import pooch
     from requests import RequestException
 
     failures, downloader = [], pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)
-    for url in (mirror + path.name for mirror in mirrors):
+    for url in urls:
         try:
-            return Path(pooch.retrieve(url, f"md5:{md5}", path.name, path.parent, None, downloader))
+            return take(url, downloader)
         except RequestException as error:
             failures.append(f"{url}: {type(error).__name__}")
-        except ValueError:
-            failures.append(f"{url}: wrong checksum")
+        except Unavailable as error:
+            failures.append(f"{url}: {error}")
         except OSError as error:
             raise cache.unwritable(error) from error
     raise Unavailable("; ".join(failures))
+
+
+def fetch(mirrors: Sequence[str], md5: str, path: Path) -> Path:
+    """Download `path.name` from the first mirror whose copy has the checksum."""
+
+    def take(url: str, downloader: Downloader) -> Path:
+        import pooch
+
+        try:
+            return Path(pooch.retrieve(url, f"md5:{md5}", path.name, path.parent, None, downloader))
+        except ValueError as error:
+            raise Unavailable("wrong checksum") from error
+
+    return path if path.is_file() else first_of([each + path.name for each in mirrors], take)
 
 
 def not_found(name: str, places: Sequence[Path], reason: Exception, what: str) -> MissingDataError:

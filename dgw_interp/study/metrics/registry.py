@@ -60,6 +60,12 @@ BUILT_IN = {
     "conflicting_accuracy": _accuracy("Conflicting accuracy"),
     "group_mean_accuracy": _accuracy("Group-mean accuracy"),
     "worst_group_accuracy": _accuracy("Worst-group accuracy"),
+    "train_weighted_accuracy": TableMetric(
+        "Train-weighted accuracy",
+        f"{_SCORES}:train_weighted_accuracy",
+        higher_is_better=True,
+        note="Train-weighted accuracy weights each group by its share of the training images.",
+    ),
     "ece": _calibration("Top-label ECE", 2, percent=True),
     "ece_pooled": _calibration(
         "Pooled ECE",

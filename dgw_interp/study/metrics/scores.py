@@ -14,6 +14,11 @@ def accuracies(subject: Subject, test: Split) -> Mapping[str, float | None]:
     return evaluate(subject, test).scores
 
 
+def train_weighted_accuracy(subject: Subject, test: Split) -> float | None:
+    """The mean over groups, weighted as in training."""
+    return evaluate(subject, test).train_weighted_accuracy
+
+
 def calibration_scores(subject: Subject, test: Split) -> Mapping[str, float | None]:
     """ECE, NLL and the Brier score, without temperature scaling."""
     return calibration(subject, test, resamples=0).raw["all"].scores

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from dgw_interp.config.data import NAMED, DataSpec, parse_conflict
+from dgw_interp.config.data import NAMED, DataSpec, name_or_path, parse_conflict
 from dgw_interp.config.overrides import read_toml
 from dgw_interp.errors import DGWError, unknown
 from dgw_interp.files import safe_name
@@ -192,8 +192,7 @@ class _GridReader:
     def _add(self, given: _Data, ratio: float | None) -> str:
         source, own, label = given.source, given.name, given.label
         options = given.model_dump(exclude_unset=True, exclude={"name", "label"})
-        # As on the command line, a folder called bar wins over the named set.
-        named = source in NAMED and not (source == "bar" and (self.folder / source).exists())
+        named = name_or_path(source, self.folder) in NAMED
         for key in ("root", "image_root", "scenes", *(() if named else ("source",))):
             if path := options.get(key):
                 options[key] = self.folder / os.path.expanduser(path)  # noqa: PTH111
