@@ -51,4 +51,5 @@ from .nn.encoders import register_encoder as register_encoder
 from .repairing.steps import repair as repair
 from .study.metrics.registry import TableMetric as TableMetric
 from .study.metrics.registry import register_table_metric as register_table_metric
+from .study.tables.existing import table as table
 from .training.loop import train as train

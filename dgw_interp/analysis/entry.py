@@ -24,7 +24,8 @@ def resolved(function: Function) -> Callable[..., Any]:
     return resolve_name(function) if isinstance(function, str) else function
 
 
-def _accepted(function: Callable[..., Any], values: Mapping[str, Any]) -> dict[str, Any]:
+def accepted(function: Callable[..., Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the values that the function has a parameter for."""
     names = inspect.signature(function).parameters
     return {name: value for name, value in values.items() if name in names}
 
@@ -115,16 +116,16 @@ class Analysis:
         """Its result on at most `limit` images of `split`, which is that `part` of `dataset`."""
         function = resolved(self.function)
         given: dict[str, Any] = {"seed": seed, "examples": examples}
-        own = _accepted(function, {"split": part, "limit": limit})
+        own = accepted(function, {"split": part, "limit": limit})
         data: Any = (dataset or split) if len(own) == 2 else split.sample(limit, seed)
         if len(own) == 2:
             given |= own
         if dataset is not None:
             given["train"] = dataset
-            if _accepted(function, {"validation": None}) and len(dataset.validation):
+            if accepted(function, {"validation": None}) and len(dataset.validation):
                 given["validation"] = dataset.validation.sample(limit, seed)
         models = (subject, list(others)) if self.compares else (subject,)
-        return function(*models, data, **_accepted(function, given) | options)
+        return function(*models, data, **accepted(function, given) | options)
 
     def figure(self, subjects: Sequence["Subject"], split: "Split", /, **options: Any) -> "Result":
         """One figure of all the subjects. The options are those of `run`, and of `panels`."""
@@ -142,4 +143,4 @@ class Analysis:
         """One figure of several of its results."""
         assert self.panels is not None
         panels = resolved(self.panels)
-        return panels(results, **_accepted(panels, options))
+        return panels(results, **accepted(panels, options))

@@ -37,6 +37,7 @@ COMMANDS: dict[str, str] = {
     "audit": "audit",
     "repair": "repair",
     "export": "export",
+    "table": "table",
     "study": "study",
 }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +13,7 @@ from dgw_interp.errors import DGWError, whole_number
 from dgw_interp.stats.accuracy import Codes
 from dgw_interp.stats.arrays import Array
 from dgw_interp.stats.folds import stratified_folds
-from dgw_interp.stats.intervals import TAIL, Z, design_effect, rate
+from dgw_interp.stats.intervals import TAIL, Z, design_effect, rate, resampled_counts
 from dgw_interp.stats.probabilities import Predictions, checked
 
 MAX_BINS = 10_000
@@ -92,6 +93,12 @@ _METRICS: dict[str, Callable[[Predictions, int], _Terms]] = {
     "brier": lambda p, _: _terms(np.square(p.errors(p.probabilities)).sum(axis=1)),
     "saturated": lambda p, _: _terms(p.single.max(axis=1) >= 1),
 }
+
+
+def weighted_scores(p: Predictions, bins: int) -> Callable[[np.ndarray], dict[str, float]]:
+    """A function from a weight for each image to every metric, such as a resample needs."""
+    terms = {name: metric(p, bins) for name, metric in _METRICS.items()}
+    return lambda weights: {name: float(term.score(weights)) for name, term in terms.items()}
 
 
 def _score(name: str, labels: Array, logits: Array, probabilities: Array, bins: int = 1) -> float:
@@ -233,8 +240,7 @@ def reliability(
 def _bootstrap(
     terms: dict[str, _Terms], scores: dict[str, float], groups: Codes, resamples: int, seed: int
 ) -> dict[str, tuple[float, float]]:
-    names, member = np.unique(groups, return_inverse=True)
-    if not resamples or (count := len(names)) < 2:
+    if not resamples or len(np.unique(groups)) < 2:
         return {}
     draws: dict[str, list[np.ndarray]] = {
         name: []
@@ -242,12 +248,9 @@ def _bootstrap(
         if np.isfinite(scores[name])
         and (name != "ece_classwise" or term.bins.nnz <= _MAX_RESAMPLED_TERMS)
     }
-    rng = np.random.default_rng(seed)
-    for start in range(0, resamples, 20):
-        picks = rng.integers(count, size=(min(20, resamples - start), count))
-        weights = np.stack(
-            [np.bincount(row, minlength=count)[member] for row in picks], 1, dtype=float
-        )
+    counts = resampled_counts(groups, resamples, seed)
+    while batch := list(islice(counts, 20)):
+        weights = np.stack(batch, 1, dtype=float)
         for name, values in draws.items():
             values.append(terms[name].score(weights))
     # Few groups, or one large one, give too narrow percentiles, which Student's t makes up for.

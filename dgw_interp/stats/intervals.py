@@ -1,5 +1,6 @@
 """Intervals for rates and their differences that hold in tiny groups too."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -111,6 +112,17 @@ def mean_interval(
     variance = (np.bincount(member, terms - mean) ** 2 / (1 - shares)).sum() / len(terms) ** 2
     half = float(stdtrit(max(1 / (shares @ shares) - 1, 1), 1 - tail) * np.sqrt(variance))
     return mean - half, mean + half
+
+
+def resampled_counts(
+    groups: Codes, resamples: int, seed: int | Sequence[int]
+) -> Iterator[np.ndarray]:
+    """For each bootstrap resample of whole groups, how many times it holds each image."""
+    names, member = np.unique(groups, return_inverse=True)
+    rng, count = np.random.default_rng(seed), len(names)
+    for start in range(0, resamples, 20):
+        for picks in rng.integers(count, size=(min(20, resamples - start), count)):
+            yield np.bincount(picks, minlength=count)[member]
 
 
 def wilson_interval(rate: Any, count: Any, z: float = Z) -> tuple[Any, Any]:

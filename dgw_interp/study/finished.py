@@ -71,7 +71,9 @@ class Finished:
                 # Both paths are scored on the images that training scored.
                 limit = record.config.eval_limit if about.recorded else None
                 test = self.dataset(point).test.sample(limit or None)
-                self._scores[key] = resolved(about.compute)(self.subject(point, path), test)
+                made = resolved(about.compute)(self.subject(point, path), test)
+                # Only the numbers are kept, and not the model that could resample them.
+                self._scores[key] = dict(made) if isinstance(made, Mapping) else made
             found = self._scores[key]
             return found[metric] if isinstance(found, Mapping) else found
 

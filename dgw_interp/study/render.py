@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from dgw_interp.errors import DGWError
-from dgw_interp.files import to_json, write
 from dgw_interp.messages import note
 from dgw_interp.outputs import figure_files, set_aside
 from dgw_interp.study.figures.pictures import picture
@@ -47,14 +46,8 @@ def _table(table: Table, finished: Finished, out: Path, rendered: Rendering) -> 
         "notes": sheet.notes,
         "cells": [vars(cell) for cell in cells],
     }
-    contents = {
-        "md": formats.markdown(sheet),
-        "tex": formats.latex(sheet),
-        "csv": formats.comma_separated(cells),
-        "json": to_json(numbers),
-    }
     rendered.sheets.append(sheet)
-    return [write(out / f"{table.name}.{suffix}", text) for suffix, text in contents.items()]
+    return formats.save(sheet, cells, numbers, out)
 
 
 def _jobs(

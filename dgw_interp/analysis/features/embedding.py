@@ -64,7 +64,7 @@ def embed(
     scores, chance = {}, {}
     for name in [branch] if branch else subject.branches:
         points[name] = None
-        if _can_be_embedded(features[name], f"The {name} features of {subject.name}"):
+        if can_be_embedded(features[name], f"The {name} features of {subject.name}"):
             points[name] = project(features[name], projection, seed=seed, **neighbourhood)
         predictions = _predictions(subject, name, split)
         scores[name], chance[name] = _scores(
@@ -83,7 +83,8 @@ def embed(
     )
 
 
-def _can_be_embedded(features: np.ndarray, which: str) -> bool:
+def can_be_embedded(features: np.ndarray, which: str) -> bool:
+    """Whether the features vary. Those that are not finite are refused."""
     if not np.isfinite(features).all():
         raise DGWError(f"{which} hold NaN or infinity. Check its weights and its preprocessing.")
     if is_constant(features):

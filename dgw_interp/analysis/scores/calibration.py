@@ -206,7 +206,7 @@ def calibration(
     settings = checked_settings(bins, resamples) | {"seed": checked_seed(seed)}
     subject = as_subject(model)
     split = split_for(subject, data)
-    logits = _own_logits(subject, split)
+    logits = own_logits(subject, split)
     ids, subsets = split.group_ids, {"all": np.ones(len(split), dtype=bool)}
     if (conflicting := split.conflicting) is not None:
         subsets |= {"aligned": ~conflicting, "conflicting": conflicting}
@@ -249,7 +249,7 @@ def _same(first: Split, second: Split) -> bool:
     return same_labels and np.array_equal(first.images, second.images)
 
 
-def _own_logits(subject: Subject, split: Split) -> np.ndarray:
+def own_logits(subject: Subject, split: Split) -> np.ndarray:
     """A threshold changes what is predicted, but not the model's probabilities."""
     logits = checked_logits(subject, split, exact=True).astype(np.float64)
     logits[:, 1] += subject.offset
@@ -257,7 +257,7 @@ def _own_logits(subject: Subject, split: Split) -> np.ndarray:
 
 
 def _temperature(subject: Subject, validation: Split) -> float | None:
-    temperature = fit_temperature(logits=_own_logits(subject, validation), labels=validation.labels)
+    temperature = fit_temperature(logits=own_logits(subject, validation), labels=validation.labels)
     if temperature is None:
         _log.info(
             "No temperature fits %s on %s: its predictions there are all right, or no better "

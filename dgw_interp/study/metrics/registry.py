@@ -1,15 +1,17 @@
 """Every table metric, by name. It loads without torch."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from dgw_interp.analysis.entry import Function
-from dgw_interp.errors import DGWError
+from dgw_interp.errors import DGWError, require
+from dgw_interp.plugins import load_plugins
 
 
 @dataclass(frozen=True)
 class TableMetric:
-    """A number that a study's tables and sweeps can show."""
+    """A number that `table`, and a study's tables and sweeps, can show."""
 
     title: str
     compute: Function
@@ -34,6 +36,14 @@ class TableMetric:
     def heading(self) -> str:
         """The title with its unit."""
         return f"{self.title} (%)" if self.percent else self.title
+
+    @property
+    def column(self) -> str:
+        """The heading in brief, for the top of a column."""
+        brief = self.heading.removeprefix("Top-label ")
+        return (
+            brief.replace("-group", " group").replace(" accuracy", "") if self.recorded else brief
+        )
 
 
 _SCORES = "dgw_interp.study.metrics.scores"
@@ -73,8 +83,18 @@ BUILT_IN = {
         percent=True,
         note="Pooled ECE bins the probabilities of all classes, not only the top one.",
     ),
+    "ece_equal_mass": _calibration("Equal-mass ECE", 2, percent=True),
+    "ece_classwise": _calibration("Class-wise ECE", 2, percent=True),
     "nll": _calibration("NLL", 2, percent=False),
     "brier": _calibration("Brier score", 3, percent=False),
+    "v_score": TableMetric(
+        "V-score",
+        f"{_SCORES}:v_scores",
+        higher_is_better=True,
+        percent=False,
+        decimals=3,
+        note="The V-score compares the classes with k-means clusters of the features.",
+    ),
     "live_features": TableMetric(
         "Live features",
         f"{_SCORES}:live_intrinsic_features",
@@ -86,10 +106,23 @@ BUILT_IN = {
 ACCURACIES = tuple(name for name, each in BUILT_IN.items() if each.recorded)
 METRICS = dict(BUILT_IN)
 """The built-in metrics, and those that plug-ins have registered so far."""
+USUAL = ("accuracy", "worst_group_accuracy", "conflicting_accuracy", "ece", "nll", "v_score")
+"""The columns of `table`, unless others are asked for."""
+
+
+def checked_metrics(names: str | Sequence[str]) -> tuple[str, ...]:
+    """Each of these metrics once, refused if one is unknown."""
+    names = tuple(dict.fromkeys([names] if isinstance(names, str) else names))
+    if not names:
+        raise DGWError(f"Name at least one metric, from: {', '.join(METRICS)}.")
+    if set(names) - METRICS.keys():
+        load_plugins()
+    require("metric", names, METRICS)
+    return names
 
 
 def register_table_metric(name: str, metric: TableMetric) -> None:
-    """Let study files name a metric of your own in their tables and sweeps."""
+    """Let `table` and study files name a metric of your own."""
     if not isinstance(metric, TableMetric) or metric.recorded:
         raise DGWError("register_table_metric takes a dgw_interp.TableMetric, without `recorded`.")
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name):

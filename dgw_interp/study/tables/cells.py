@@ -62,9 +62,13 @@ def printed(value: float, metric: str) -> str:
 
 def _filled(cell: Cell, value: Callable[[Point], float | None]) -> Cell:
     try:
-        values = [value(Point(cell.data, cell.run, seed)) for seed in cell.seeds]
+        return filled(cell, [value(Point(cell.data, cell.run, seed)) for seed in cell.seeds])
     except NotStoredError:
         return replace(cell, state="not stored")
+
+
+def filled(cell: Cell, values: Sequence[float | None]) -> Cell:
+    """The cell with each seed's value, and their mean and spread."""
     numbers = tuple(value for value in values if value is not None and math.isfinite(value))
     if len(numbers) < len(values):
         return replace(cell, state="undefined")
@@ -95,7 +99,7 @@ def _measured(table: Table, points: Sequence[Point], finished: Finished) -> Iter
         yield from (replace(base, metric=m, state=state) for m in table.metrics_for[first.data])
         return
     runs = [finished.kept[point] for point in points]
-    base, paths = replace(base, **_chosen_by(runs)), runs[0].paths
+    base, paths = replace(base, **chosen_by(runs)), runs[0].paths
     for metric in table.metrics_for[first.data]:
         for path in (path for path in table.paths or paths[:1] if path in paths):
             cell = replace(base, metric=metric, path=path)
@@ -105,7 +109,7 @@ def _measured(table: Table, points: Sequence[Point], finished: Finished) -> Iter
                 yield _filled(best, partial(finished.number, key=f"oracle/{metric}"))
 
 
-def _chosen_by(runs: Sequence[Kept]) -> dict[str, Any]:
+def chosen_by(runs: Sequence[Kept]) -> dict[str, Any]:
     """The rule and the bias labels behind some seeds of one run."""
     selection, fitted = runs[0].selection, runs[0].usage.training_bias_labels
     read = {run.usage.selection_split or "" for run in runs if run.usage.selection_bias_labels}

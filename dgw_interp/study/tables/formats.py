@@ -1,9 +1,10 @@
 """A table as Markdown, LaTeX and CSV. Whatever users wrote stays text in each."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
-from dgw_interp.files import to_csv
+from dgw_interp.files import to_csv, to_json, write
 from dgw_interp.latex import escaped
 from dgw_interp.study.tables.cells import Cell
 from dgw_interp.study.tables.layout import CellText, Sheet
@@ -14,7 +15,7 @@ def _one_line(text: str) -> str:
 
 
 def _notes(sheet: Sheet, second: str) -> str:
-    ranks = {entry.rank for row in sheet.rows for entry in row}
+    ranks = {entry.rank for row in sheet.rows for entry in row if sheet.ranked}
     marks = f", and the second best {second}" * (2 in ranks)
     return " ".join([*sheet.notes, *[f"The best mean of a row is bold{marks}."] * (1 in ranks)])
 
@@ -31,7 +32,7 @@ def markdown(sheet: Sheet) -> str:
         mark = {1: "**", 2: "*"}.get(cell.rank or 0, "")
         return f"{mark}{_md(str(cell))}{mark}"
 
-    rule = ["---", "---", *["---:"] * (len(sheet.header) - 2)]
+    rule = ["---"] * sheet.names + ["---:"] * (len(sheet.header) - sheet.names)
     rows = [map(_md, sheet.header), rule, *(map(entry, row) for row in sheet.rows)]
     table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
     title = f"**{_md(sheet.caption)}**"
@@ -62,7 +63,7 @@ def latex(sheet: Sheet) -> str:
         rf"\caption{{{_tex(sheet.caption)}}}\label{{{label}}}",
         r"\smallskip\providecommand{\resizebox}[3]{#3}",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{ll{'r' * (len(sheet.header) - 2)}}}",
+        rf"\begin{{tabular}}{{{('l' * sheet.names).ljust(len(sheet.header), 'r')}}}",
         r"\toprule",
         line([*map(_tex, sheet.header)]),
         *(f"\\midrule\n{block}" for block in blocks),
@@ -87,3 +88,16 @@ def comma_separated(cells: Sequence[Cell]) -> str:
 
     rows = [{name: value(item) for name, item in vars(cell).items()} for cell in cells]
     return to_csv(rows)
+
+
+def save(
+    sheet: Sheet, cells: Sequence[Cell], numbers: object, out: Path, inputs: Iterable[Path] = ()
+) -> list[Path]:
+    """Write the table in every format, and its `numbers` as JSON."""
+    contents = {
+        "md": markdown(sheet),
+        "tex": latex(sheet),
+        "csv": comma_separated(cells),
+        "json": to_json(numbers),
+    }
+    return [write(out / f"{sheet.name}.{end}", text, inputs) for end, text in contents.items()]

@@ -51,6 +51,10 @@ class Sheet:
     label: str = ""
     wide: bool = False
     """Whether it spans both columns of a page."""
+    names: int = 2
+    """How many columns name the rows."""
+    ranked: bool = True
+    """Whether its marks are plain ranks within a row. Otherwise its notes say what they mean."""
 
     @property
     def rows(self) -> list[Row]:
@@ -64,13 +68,14 @@ def _as_quoted(value: float, metric: str) -> str:
     return f"{exact:.{max(METRICS[metric].decimals, -int(exact.as_tuple().exponent))}f}"
 
 
-def _entry(cell: Cell | None, table: Table) -> CellText:
+def cell_text(cell: Cell | None, spread: str = "sd") -> CellText:
+    """A mean with its `sd` or `ci95`."""
     if cell is None or cell.mean is None:
         return CellText()
     quoted = cell.selection == "quoted"
     show = _as_quoted if quoted else printed
-    spread = cell.quoted_spread if quoted else getattr(cell, table.spread)
-    shown = "" if spread is None else show(spread, cell.metric)
+    value = cell.quoted_spread if quoted else getattr(cell, spread)
+    shown = "" if value is None else show(value, cell.metric)
     return CellText(show(cell.mean, cell.metric), shown, cell.rank)
 
 
@@ -108,7 +113,7 @@ def _measures(table: Table, data: str, cells: Sequence[Cell]) -> Iterator[tuple[
         for key in keys:
             rule = key[3] if isinstance(key[3], str) else " or ".join(labels[x] for x in key[3])
             words = (METRICS[metric].heading, key[2] and f"{key[2]} path", rule)
-            row = [_entry(rows[key].get(run), table) for run in table.runs]
+            row = [cell_text(rows[key].get(run), table.spread) for run in table.runs]
             yield ", ".join(filter(None, words)), row
 
 
@@ -142,7 +147,8 @@ def _notes(table: Table, cells: Sequence[Cell], plan: Plan) -> Iterator[str]:
         yield "A cell stays empty until all its seeds are done."
 
 
-def _listed(words: Iterable[str]) -> str:
+def listed(words: Iterable[str]) -> str:
+    """Each of the words once, as in `a, b and c`."""
     *first, last = dict.fromkeys(words)
     return f"{', '.join(first)} and {last}" if first else last
 
@@ -150,7 +156,7 @@ def _listed(words: Iterable[str]) -> str:
 def _caption(table: Table, plan: Plan) -> str:
     metrics = (METRICS[metric].title for data in table.data for metric in table.metrics_for[data])
     families = (plan.study.data[data].family for data in table.data)
-    return table.caption or f"{_listed(metrics)} on the test images of {_listed(families)}."
+    return table.caption or f"{listed(metrics)} on the test images of {listed(families)}."
 
 
 def sheet_of(table: Table, cells: Sequence[Cell], plan: Plan) -> Sheet:
