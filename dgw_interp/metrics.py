@@ -10,12 +10,14 @@ from dgw_interp.stats.calibration import (
     negative_log_likelihood,
     pooled_calibration_error,
 )
+from dgw_interp.stats.detection import detection_scores
 from dgw_interp.stats.features.clustering import kmeans_v_score
 from dgw_interp.stats.features.similarity import linear_cka
 
 __all__ = [
     "brier_score",
     "classwise_calibration_error",
+    "detection_scores",
     "equal_mass_calibration_error",
     "expected_calibration_error",
     "fit_temperature",

@@ -89,6 +89,8 @@ class Analysis:
     """Why the audit runs it only when it is named."""
     verdict: Function | None = None
     """Turns its result into a `Verdict`, which joins the audit's own."""
+    takes_field: bool = False
+    """Whether its command has `--field`, whose images the function gets as `field`."""
     trains: bool = False
     """Whether it trains a network of its own."""
     in_audit: bool = True

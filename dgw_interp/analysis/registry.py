@@ -50,9 +50,10 @@ BUILT_IN = (
     Analysis(
         name="eval",
         title="Accuracy by group",
-        summary="Overall, aligned, conflicting, group-mean and worst-group accuracy.",
+        summary="Accuracy, sensitivity, specificity and ROC area, by group and in the field.",
         about="A model that uses the bias does well on the aligned groups and badly on the rest.",
         function="dgw_interp.analysis.scores.evaluation:evaluate",
+        takes_field=True,
     ),
     Analysis(
         name="predict",

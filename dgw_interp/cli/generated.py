@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from dgw_interp.analysis.entry import Analysis, Option
-from dgw_interp.cli.analysis_options import AnalysisOptions, open_cases, options_for
+from dgw_interp.cli.analysis_options import AnalysisOptions, Case, open_cases, options_for
+from dgw_interp.cli.data_options import FieldOption
 from dgw_interp.cli.printed import PRINTED, single_values
 from dgw_interp.cli.reply import Reply
+from dgw_interp.outputs import check_folder
 
 if TYPE_CHECKING:
     from dgw_interp.analysis.result import Result
@@ -30,6 +32,15 @@ def _parameter(name: str, option: Option) -> inspect.Parameter:
     )
 
 
+def _with_field(given: Mapping[str, Any], case: Case, options: AnalysisOptions) -> dict[str, Any]:
+    """The options, with the images of --field in place of its path."""
+    from dgw_interp.analysis.inputs import field_for
+
+    field = field_for(case.subject, given["field"], case.dataset)
+    check_folder(options.out, field.read_from)
+    return {**given, "field": field.sample(options.limit, options.seed)}
+
+
 def _results(
     entry: Analysis, options: AnalysisOptions, given: Mapping[str, Any]
 ) -> tuple[Sequence["Result"], "Result | None"]:
@@ -38,6 +49,7 @@ def _results(
     from dgw_interp.analysis.result import SideBySide
     from dgw_interp.training.process import keep_freed_memory
 
+    in_field = entry.takes_field and "field" in given
     if entry.trains:
         keep_freed_memory()
     results = [
@@ -50,7 +62,7 @@ def _results(
             limit=options.limit,
             seed=options.seed,
             examples=options.figure.look().examples,
-            **given,
+            **(_with_field(given, case, options) if in_field else given),
         )
         for case in (cases[:1] if entry.compares else cases)
     ]
@@ -68,8 +80,8 @@ def command_of(entry: Analysis) -> Callable[..., Reply]:
 
     def command(*, options: AnalysisOptions = default, **given: Any) -> Reply:
         given = {name: value for name, value in given.items() if value is not None}
-        for name, value in given.items():
-            flags[name].check(_flag(name), value)
+        for name in (name for name in given if name in flags):
+            flags[name].check(_flag(name), given[name])
         results, together = _results(entry, options, given)
         written = options.save([*results, together] if together and results[1:] else results)
         return Reply([result.to_dict() for result in results], written, [*printed(results)])
@@ -77,6 +89,9 @@ def command_of(entry: Analysis) -> Callable[..., Reply]:
     own = inspect.signature(command)
     parameters = [own.parameters["options"].replace(annotation=type(default))]
     parameters += [_parameter(*item) for item in flags.items()]
+    if entry.takes_field:
+        kind = inspect.Parameter.KEYWORD_ONLY
+        parameters.append(inspect.Parameter("field", kind, default=None, annotation=FieldOption))
     command.__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {each.name: each.annotation for each in parameters}
     command.__doc__ = f"{entry.summary}\n\n{entry.about}".strip() or f"{entry.title}."

@@ -12,14 +12,17 @@ if TYPE_CHECKING:
     from dgw_interp.analysis.features.cka import CKA
     from dgw_interp.analysis.features.embedding import Embedding
     from dgw_interp.analysis.features.swap_result import Swap
+    from dgw_interp.analysis.field.result import FieldComparison
     from dgw_interp.analysis.maps.attribution_result import Attribution
     from dgw_interp.analysis.maps.masks import Masks
     from dgw_interp.analysis.result import Result
     from dgw_interp.analysis.scores.calibration import Calibration
     from dgw_interp.analysis.scores.evaluation import Evaluation
     from dgw_interp.analysis.scores.ranking import Ranking
+    from dgw_interp.stats.intervals import Estimate
 
 Printed = Iterator[RenderableType]
+_ROWS, _SHIFTS = 12, 4
 
 
 def _score(value: float | None) -> str:
@@ -28,10 +31,11 @@ def _score(value: float | None) -> str:
 
 def _eval(results: Sequence["Evaluation"]) -> Printed:
     header = ["Model", "Data", "All", "Aligned", "Conflicting", "Group mean", "Worst group"]
+    scored = [one for x in results for one in (x, x.field and x.field.evaluation) if one]
     rows = [
         [by.origin.label, by.origin.data + (name and f", by {name}")]
         + [percent(score) for score in by.scores.values()]
-        for result in results
+        for result in scored
         for name, by in (result.attributes or {"": result}).items()
     ]
     yield table(header, rows, "Accuracy (%)")
@@ -43,6 +47,67 @@ def _eval(results: Sequence["Evaluation"]) -> Printed:
     ]
     if weighted:
         yield f"With groups weighted as in the training split: {'; '.join(weighted)}."
+    for result in scored:
+        yield from _detection(result)
+    for result in results:
+        yield from _field(result.field) if result.field else ()
+
+
+def _estimate(found: "Estimate | None") -> str:
+    if found is None:
+        return "-"
+    return f"{100 * found.value:z.1f} ({100 * found.low:z.0f} to {100 * found.high:z.0f})"
+
+
+def _detection(result: "Evaluation") -> Printed:
+    """The rows of all groups if they are few, or else the least sensitive classes."""
+    found = list(result.detection)
+    if len(found) > _ROWS:
+        found = [row for row in found if row.group is None]
+    if len(found) > _ROWS:
+        found = sorted(found, key=lambda row: row.sensitivity.value if row.sensitivity else 1)
+    rows = [
+        [
+            row.label + (f", {row.attribute} = {row.group}" if row.attribute else ""),
+            *(f"{count:,}" for count in (row.positives, row.negatives)),
+            *map(_estimate, row[-4:]),
+        ]
+        for row in found[:_ROWS]
+    ]
+    title = f"{result.origin.label} on {result.origin.data}: each class against the rest"
+    title += " (%, with 95% intervals)"
+    if result.threshold not in (None, 0.5):
+        title += (
+            f". {result.class_names[1]} is predicted from a probability of {result.threshold:g}"
+        )
+    header = ["Class", "Positive", "Negative", "Sensitivity", "Specificity", "ROC area"]
+    if rows:
+        yield table([*header, "Average precision"], rows, title)
+    if len(rows) < len(result.detection):
+        yield f"{len(rows)} of {len(result.detection):,} rows are shown. The JSON has them all.\n"
+
+
+def _field(field: "FieldComparison") -> Printed:
+    title = f"{field.origin.label} in the field: "
+    if field.labelled:
+        classes = [one for one in field.drops if one.kind == "class"][:_ROWS]
+        rows = [["All", *map(_estimate, (field.expected, field.accuracy, field.drop)), ""]]
+        rows += [
+            [one.where, *map(_estimate, (one.before, one.after, one.drop)), one.mistaken_for or ""]
+            for one in classes + [one for one in field.drops if one.kind != "class"][:_SHIFTS]
+        ]
+        header = ["Images", "Test", "Field", "Drop", "Mistaken for"]
+        title += "accuracy (%), against test images with the same mix of classes"
+    else:
+        rows = [[one.words, *map(_estimate, one[1:])] for one in field.predicted[:_ROWS]]
+        header = ["Prediction", "Test", "Field", "Change"]
+        title += "the share of each prediction (%)"
+    yield table(header, rows, title)
+    yield field.summary
+    if others := field.shifts[1 : 1 + _SHIFTS]:
+        yield "\nOther shifts:"
+        yield from (f"  {shift.view}: {shift.headline}" for shift in others)
+    yield ""
 
 
 def _calibration(results: Sequence["Calibration"]) -> Printed:

@@ -39,9 +39,9 @@ def draw(
     tall = 0.28 * max(len(accuracies), len(pulls), 2)
     aspect = tall / max(layout.room(target, look) / shape[1] - 1.2, 1)
     with layout.panels(target, look, *shape, aspect=aspect) as grid:
-        handles = _changes(grid, grid.axes.flat[0], accuracies, "Accuracy on real test images (%)")
+        handles = dots(grid, grid.axes.flat[0], accuracies, "Accuracy on real test images (%)")
         if pulls:
-            _changes(grid, grid.axes.flat[1], pulls, "Pull (points)")
+            dots(grid, grid.axes.flat[1], pulls, "Pull (points)")
             grid.axes.flat[1].axvline(0, color="0.6", linewidth=0.6, zorder=0)
         grid.legend(handles, ["Before", "After"])
         grid.title(title)
@@ -52,7 +52,8 @@ def draw(
     return grid.drawn
 
 
-def _changes(grid: layout.Panels, ax: Axes, changes: Sequence[Change], label: str) -> list[Line2D]:
+def dots(grid: layout.Panels, ax: Axes, changes: Sequence[Change], label: str) -> list[Line2D]:
+    """A row for each change, and the two handles for a legend."""
     values = 100 * np.array([[change.before, change.after] for change in changes])
     handles = []
     for when, look in enumerate(_LOOKS):

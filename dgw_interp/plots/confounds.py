@@ -61,10 +61,9 @@ def draw(
     images: int,
 ) -> Any:
     """The strips over the bars."""
-    shown = int(np.clip(layout.across(target, look, 0.6, 0.7) // 2, 1, EXAMPLES))
     with layout.panels(target, look, len(strips) + 1, 1) as grid:
         for ax, strip in zip(grid.axes.flat, strips, strict=False):
-            _strip(grid, ax, strip, shown)
+            draw_strip(grid, ax, strip, target)
         _bars(grid, grid.axes[-1, 0], bars)
         grid.title(title)
         chosen = "as named, or else at random" if look.examples else "drawn at random"
@@ -80,7 +79,9 @@ def draw(
     return grid.drawn
 
 
-def _strip(grid: layout.Panels, ax: Axes, strip: Strip, shown: int) -> None:
+def draw_strip(grid: layout.Panels, ax: Axes, strip: Strip, target: Target) -> None:
+    """As many examples of each side as fit in a row, with those of the first side framed."""
+    shown = int(np.clip(layout.across(target, grid.look, 0.6, 0.7) // 2, 1, EXAMPLES))
     these = strip.these[:shown]
     tiles, words, aspects = zip(*these, *strip.others[:shown], strict=True)
     frames = [[style.WARNING] * len(these)]

@@ -127,7 +127,7 @@ class Groups:
         )
         return Groups(hits, sizes)
 
-    def _summed(self, weights: Counts, tail: float) -> Estimate:
+    def summed(self, weights: Counts, tail: float = TAIL) -> Estimate:
         """A weighted sum of the accuracies. One patient's images may lie in several of them."""
         at = weights != 0
         found = weighted_sum(weights[at], self.hits[at], self.sizes[at], tail)
@@ -147,7 +147,7 @@ class Groups:
         """The accuracy on data whose groups have those sizes. None if one of them is empty here."""
         if counts.shape != self.sizes.shape or counts[self.sizes == 0].any():
             return None
-        found = self._summed(counts / counts.sum(), TAIL)
+        found = self.summed(counts / counts.sum(), TAIL)
         return replace(found, low=max(found.low, 0.0), high=min(found.high, 1.0))
 
     def gap(self, first: Pairs, tail: float = TAIL) -> Estimate | None:
@@ -159,7 +159,7 @@ class Groups:
         two = self.merged(first)
         if not (both := two.sizes.all(axis=1)).any():
             return None
-        return two._summed(np.outer(both, [1, -1]) / both.sum(), tail)
+        return two.summed(np.outer(both, [1, -1]) / both.sum(), tail)
 
     def class_gap(self, pairs: Pairs) -> tuple[Estimate, int] | None:
         """The gap of the class in which its interval starts highest, and that class."""
@@ -210,7 +210,7 @@ class Groups:
         if (norm := (weights * pairs).sum()) < 1e-6:
             return None
         weights = weights / norm
-        found = self._summed(weights, tail)
+        found = self.summed(weights, tail)
         innocent = [0.0]
         if found.beyond(0):
             # Hard classes and hard values may also multiply errors, or divide skill.

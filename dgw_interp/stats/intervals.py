@@ -55,7 +55,7 @@ def rate(
     *,
     minus: Flags | None = None,
     groups: Codes | None = None,
-    where: Flags | slice = slice(None),
+    where: Flags | Codes | slice = slice(None),
     z: float = Z,
 ) -> Estimate:
     """The share of true flags, with Wilson's interval; or its rise over `minus` on the same images.

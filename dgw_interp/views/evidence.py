@@ -26,13 +26,15 @@ class Sample:
 
     labels: np.ndarray
     groups: np.ndarray
+    scale: np.ndarray | float = 1.0
+    """A further weight for each image, of at most 1."""
 
     @property
     def weights(self) -> np.ndarray:
         """A group's images of one class are worth one image."""
         cells = self.groups * (self.labels.max() + 1) + self.labels
         _, inverse, counts = np.unique(cells, return_inverse=True, return_counts=True)
-        return 1 / counts[inverse]
+        return self.scale / counts[inverse]
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 import io
 import zlib
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
-from dgw_interp.data import Split
 from dgw_interp.data.read import images
 from dgw_interp.errors import DGWError
 from dgw_interp.views.measures import Measure, View, categories
@@ -28,16 +28,16 @@ class Header(NamedTuple):
     camera: str
 
 
-def file_views(split: Split) -> list[View]:
-    """The views in `FILE_VIEWS`, of a split that has `paths`."""
+def file_views(paths: Sequence[str], shapes: np.ndarray | None) -> list[View]:
+    """The views in `FILE_VIEWS`. `shapes` has each file's height and width, if they are known."""
     with images.quietly():
-        sizes, formats, modes, tables, cameras = zip(*map(_header, split.paths), strict=True)
+        sizes, formats, modes, tables, cameras = zip(*map(_header, paths), strict=True)
     kilobytes = np.array(sizes) / 1000
     size = Measure(kilobytes, "are files of at most {} kB", "are files of over {} kB")
     jpeg = _optional(tables, "have", "JPEG compression", "JPEG {}")
     exif = _optional(cameras, "name", "camera in EXIF", "the camera {} in EXIF")
     return [
-        *([] if split.original_sizes is None else [_shape(split.original_sizes[:])]),
+        *([] if shapes is None else [_shape(shapes)]),
         View(
             "file size",
             [size],

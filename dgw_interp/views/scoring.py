@@ -151,7 +151,8 @@ def _views(split: Split, kinds: Collection[str]) -> tuple[list[View], dict[str, 
     if "files" in kinds and not split.paths:
         untested[", ".join(FILE_VIEWS)] = "the images are not read straight from files"
     elif "files" in kinds:
-        views += file_views(split)
+        sizes = split.original_sizes
+        views += file_views(split.paths, None if sizes is None else sizes[:])
     if "columns" in kinds:
         columns, left_out = column_views(split)
         views, untested = views + columns, untested | left_out

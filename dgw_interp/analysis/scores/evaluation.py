@@ -1,18 +1,26 @@
 """Accuracy, overall and where the shortcut fails."""
 
+import dataclasses
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.special import expit
 
-from dgw_interp.analysis.inputs import split_for
+from dgw_interp.analysis.field.compare import compare
+from dgw_interp.analysis.field.result import FieldComparison
+from dgw_interp.analysis.inputs import field_for, split_for
 from dgw_interp.analysis.result import Origin, Result, with_origin
-from dgw_interp.data import Split
+from dgw_interp.analysis.scores.detection import Detection, detections
+from dgw_interp.data import Dataset, Split
+from dgw_interp.data.split import UNLABELLED
 from dgw_interp.errors import warn
 from dgw_interp.files import plain
-from dgw_interp.models.adapt.compatibility import checked_logits
+from dgw_interp.models.adapt.compatibility import check_logits, checked_logits
+from dgw_interp.models.base import Subject
 from dgw_interp.models.wrapped import Model, as_subject
 from dgw_interp.stats.accuracy import group_accuracies, group_table
 from dgw_interp.stats.groups import Groups
@@ -47,11 +55,22 @@ class Evaluation(Result):
     """The class and bias value of each group that has images. Without bias labels, the classes."""
     group_sizes: np.ndarray
     group_accuracies: np.ndarray
+    group_intervals: np.ndarray
+    """The two ends of each group's own 95% interval."""
     predictions: np.ndarray
     attribute: str = "bias"
     """What the bias labels describe."""
-    attributes: Mapping[str, "Evaluation"] = field(default_factory=dict)
+    attributes: Mapping[str, "Evaluation"] = dataclasses.field(default_factory=dict)
     """Where the data has several bias attributes, the evaluation by each. This is the first's."""
+    detection: tuple[Detection, ...] = ()
+    """Each class against the rest: in all images, and in those with each bias value."""
+    threshold: float | None = None
+    """With two classes, the probability from which the second is predicted."""
+    field: FieldComparison | None = None
+
+    @property
+    def inputs(self) -> tuple[Path, ...]:
+        return self.origin.inputs + (self.field.inputs if self.field else ())
 
     @property
     def stem(self) -> str:
@@ -80,13 +99,19 @@ class Evaluation(Result):
         return plain(self._group(np.lexsort((-self.group_sizes, self.group_accuracies))[0]))
 
     def to_dict(self) -> dict[str, Any]:
-        details = {
+        details: dict[str, Any] = {
             "train_weighted_accuracy": self.train_weighted_accuracy,
             "counts": self.counts,
             "intervals": self.intervals,
             "worst_group": self.worst_group,
             "groups": [self._group(index) for index in range(len(self.groups))],
+            "group_intervals": self.group_intervals,
         }
+        if self.detection:
+            rows = [row.to_dict() for row in self.detection]
+            details |= {"threshold": self.threshold, "detection": rows}
+        if self.field:
+            details["field"] = self.field.to_dict()
         if self.attributes:
             details["attributes"] = {name: by.to_dict() for name, by in self.attributes.items()}
         return plain(self.origin.to_dict() | self.scores | details)
@@ -125,6 +150,8 @@ class Evaluation(Result):
     def drawings(self) -> dict[str, Callable[["Figure"], object]]:
         others = list(self.attributes.items())[1:]
         more = {f"{self.stem}-by-{name}": by.styled(self.look).plot for name, by in others}
+        if self.field:
+            more |= self.field.styled(self.look).drawings()
         return {self.stem: self.plot, **more}
 
     def _rows(self) -> list[dict[str, Any]]:
@@ -140,25 +167,46 @@ class Evaluation(Result):
         return own.union(*(by._names() for by in self.attributes.values()))
 
 
-def evaluate(model: Model, data: Any) -> Evaluation:
-    """Overall, aligned, conflicting, group-mean and worst-group accuracy.
+def evaluate(model: Model, data: Any, *, field: Any = None) -> Evaluation:
+    """Accuracy overall and by group; and sensitivity, specificity, ROC area and average precision.
 
     Args:
         model: A subject, an `nn.Module` or the path of a checkpoint.
         data: A split, a data set (for its test split), or anything that `as_split` takes.
+        field: Images from where the model will be used, to compare with `data`: a folder, a table,
+            a data set, or anything that `as_split` takes. They need no labels.
     """
     subject = as_subject(model)
     split = split_for(subject, data)
-    predictions = checked_logits(subject, split).argmax(axis=1)
+    if field is None:
+        return _evaluated(subject, split, checked_logits(subject, split))
+    field = field_for(subject, field, data if isinstance(data, Dataset) else split)
+    own = checked_logits(subject, split, exact=True)  # bf16 moves confidences by points.
+    new = check_logits(subject, field, subject.output("logits", field.source, exact=True))
+    precision = subject.exact_precision
+    scored = None if field.class_names == UNLABELLED else _evaluated(subject, field, new, precision)
+    found = compare(subject, split, field, np.concatenate([own, new]), scored)
+    return replace(_evaluated(subject, split, own, precision), field=found)
+
+
+def _evaluated(
+    subject: Subject, split: Split, logits: np.ndarray, precision: str | None = None
+) -> Evaluation:
+    predictions = logits.argmax(axis=1)
     if len(split) >= 20 and np.ptp(predictions) == 0 and np.ptp(split.labels) > 0:
         only = split.class_names[predictions[0]]
         warn(f"{subject.name} predicts the one class {only!r} for every image of {split.name}.")
-    origin = Origin.of(subject, split)
+    origin, rows = Origin.of(subject, split, precision), detections(split, logits)
+    threshold = round(float(expit(subject.offset)), 12) if logits.shape[1] == 2 else None
+
+    def by(name: str) -> Evaluation:
+        own = tuple(row for row in rows if row.attribute in (None, name))
+        scored = _scored(origin, split.by(name), predictions)
+        return replace(scored, detection=own, threshold=threshold)
+
+    every = {name: by(name) for name in split.attributes} if len(split.attributes) > 1 else {}
     first = _scored(origin, split, predictions)
-    if len(split.attributes) < 2:
-        return first
-    every = {name: _scored(origin, split.by(name), predictions) for name in split.attributes}
-    return replace(first, attributes=every)
+    return replace(first, attributes=every, detection=rows, threshold=threshold)
 
 
 def _weighted_as_in_training(split: Split, right: np.ndarray) -> Estimate | None:
@@ -175,12 +223,16 @@ def _scored(origin: Origin, split: Split, predictions: np.ndarray) -> Evaluation
     groups, sizes, accuracies = group_table(predictions, split.labels, split.bias)
     subsets = {"accuracy": np.ones(len(split), dtype=bool)}
     if conflicting is None:
-        note = "%s has no bias labels, so only overall and per-class accuracy are given."
+        note = "%s has no bias labels, so its scores are by class only."
         logging.getLogger("dgw_interp").info(note, split.name)
     else:
         subsets |= {"aligned_accuracy": ~conflicting, "conflicting_accuracy": conflicting}
     right = predictions == split.labels
     weighted = _weighted_as_in_training(split, right)
+    # Sorted as `group_table` sorts the groups.
+    order = np.lexsort((split.labels * 0 if split.bias is None else split.bias, split.labels))
+    members = np.split(order, sizes.cumsum()[:-1])
+    each = [rate(right, groups=split.group_ids, where=rows).interval for rows in members]
     return Evaluation(
         origin=origin,
         **scores,
@@ -197,6 +249,7 @@ def _scored(origin: Origin, split: Split, predictions: np.ndarray) -> Evaluation
         groups=groups,
         group_sizes=sizes,
         group_accuracies=accuracies,
+        group_intervals=np.array(each),
         predictions=predictions,
         attribute=split.attribute,
     )
