@@ -11,6 +11,7 @@ from .analysis.features.swapping import swap as swap
 from .analysis.maps.attribution import attribute as attribute
 from .analysis.maps.checks import check_maps as check_maps
 from .analysis.maps.masks import masks as masks
+from .analysis.maps.outlines import save_outlines as save_outlines
 from .analysis.registry import register_analysis as register_analysis
 from .analysis.result import Origin as Origin
 from .analysis.result import Result as Result

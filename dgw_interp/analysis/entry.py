@@ -91,6 +91,9 @@ class Analysis:
     """Turns its result into a `Verdict`, which joins the audit's own."""
     takes_field: bool = False
     """Whether its command has `--field`, whose images the function gets as `field`."""
+    folders: Mapping[str, tuple[str, Function]] = field(default_factory=dict)
+    """Flags of its command that name a folder for a file an image: the help of each, and a function
+    that takes a subject, a split and the folder, and returns the files that it wrote."""
     trains: bool = False
     """Whether it trains a network of its own."""
     in_audit: bool = True

@@ -83,6 +83,13 @@ BUILT_IN = (
                 several=True,
             ),
             "checks": _CHECKS,
+            "cells": Option(bool, "Draw and check patch DGW's cells, and not its outlines."),
+        },
+        folders={
+            "outlines": (
+                "Also write patch DGW's A^i of each image into this folder, as a PNG of its size.",
+                "dgw_interp.analysis.maps.outlines:save_outlines",
+            )
         },
         limit=_PICTURED,
         applies=lambda subject, _: None if subject.tokens else "Only DGW has attention masks.",

@@ -3,15 +3,17 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from dgw_interp.analysis.entry import Analysis, Option
+from dgw_interp.analysis.entry import Analysis, Function, Option, resolved
 from dgw_interp.cli.analysis_options import AnalysisOptions, Case, open_cases, options_for
 from dgw_interp.cli.data_options import FieldOption
 from dgw_interp.cli.printed import PRINTED, single_values
 from dgw_interp.cli.reply import Reply
+from dgw_interp.files import safe_name
 from dgw_interp.outputs import check_folder
 
 if TYPE_CHECKING:
@@ -41,11 +43,19 @@ def _with_field(given: Mapping[str, Any], case: Case, options: AnalysisOptions) 
     return {**given, "field": field.sample(options.limit, options.seed)}
 
 
+def _fill(write: Function, cases: Sequence[Case], folder: Path) -> list[Path]:
+    """The files of one of an entry's `folders`. Each of several models gets a folder inside it."""
+    written = []
+    for case in cases:
+        own = folder / safe_name(case.subject.name) if cases[1:] else folder
+        written += resolved(write)(case.subject, case.split, own)
+    return written
+
+
 def _results(
-    entry: Analysis, options: AnalysisOptions, given: Mapping[str, Any]
+    entry: Analysis, cases: Sequence[Case], options: AnalysisOptions, given: Mapping[str, Any]
 ) -> tuple[Sequence["Result"], "Result | None"]:
     """Each model's or each pair's result, and the figure that sets them side by side."""
-    cases = open_cases(options, same_data=entry.compares)
     from dgw_interp.analysis.result import SideBySide
     from dgw_interp.training.process import keep_freed_memory
 
@@ -82,13 +92,25 @@ def command_of(entry: Analysis) -> Callable[..., Reply]:
         given = {name: value for name, value in given.items() if value is not None}
         for name in (name for name in given if name in flags):
             flags[name].check(_flag(name), given[name])
-        results, together = _results(entry, options, given)
+        folders = {name: given.pop(name) for name in entry.folders if name in given}
+        cases = open_cases(options, same_data=entry.compares)
+        more = {name: _fill(entry.folders[name][1], cases, at) for name, at in folders.items()}
+        results, together = _results(entry, cases, options, given)
         written = options.save([*results, together] if together and results[1:] else results)
-        return Reply([result.to_dict() for result in results], written, [*printed(results)])
+        said = [f"Wrote {len(more[name]):,} {name} into {folders[name]}." for name in more]
+        return Reply(
+            [result.to_dict() for result in results],
+            written,
+            [*printed(results), *said],
+            unlisted=[path for paths in more.values() for path in paths],
+        )
 
     own = inspect.signature(command)
     parameters = [own.parameters["options"].replace(annotation=type(default))]
     parameters += [_parameter(*item) for item in flags.items()]
+    parameters += [
+        _parameter(name, Option(Path, about)) for name, (about, _) in entry.folders.items()
+    ]
     if entry.takes_field:
         kind = inspect.Parameter.KEYWORD_ONLY
         parameters.append(inspect.Parameter("field", kind, default=None, annotation=FieldOption))

@@ -29,6 +29,8 @@ class Reply:
     shown: Sequence[RenderableType] = field(default_factory=list)
     exit_code: int = 0
     lists_files: bool = True
+    unlisted: Sequence[Path] = ()
+    """More files, too many to print. The JSON has them."""
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -70,7 +72,8 @@ def show(reply: Reply, *, as_json: bool) -> None:
     """Print a reply on standard output."""
     out = console()
     if as_json:
-        out.file.write(to_json({"results": reply.results, "files": reply.files}))
+        files = [*reply.files, *reply.unlisted]
+        out.file.write(to_json({"results": reply.results, "files": files}))
         return
     for item in reply.shown:
         if isinstance(item, str):

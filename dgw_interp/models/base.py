@@ -175,6 +175,17 @@ class Subject(Runnable, ABC):
         """
         raise self._no_attention()
 
+    def outline(self, images: Any, branch: str = "intrinsic") -> Any:
+        """Patch DGW's A^i, or A^b, at the images' own size: (image, height, width), in [0, 1].
+
+        It takes a batch of any size, a split, or a list of files or pictures. A tensor gives a
+        tensor, images of several sizes a list of arrays, and all else an array. It passes 1/2 at
+        an object's edge, and has no gradient.
+        """
+        from dgw_interp.models.outlining import outline
+
+        return outline(self, images, branch)
+
     def uniform_attention(self) -> AbstractContextManager[None]:
         """Inside this context, every attention map is flat."""
         raise self._no_attention()

@@ -24,6 +24,7 @@ class Shown:
     maps: Mapping[str, Mapping[int, np.ndarray]]
     """Of shape (image, row, column), by branch and slot number."""
     spatial: bool
+    outlined: bool = False
     title: str
     flag: str
     caption: str
@@ -49,7 +50,8 @@ class Shown:
 
     def finish(self, grid: layout.Panels) -> None:
         """Add the scale and the words."""
-        overlays.key(grid, self.overlay, "Fraction read" if self.spatial else "Attention")
+        label = "Mask" if self.outlined else "Fraction read" if self.spatial else "Attention"
+        overlays.key(grid, self.overlay, label)
         if self.flag:
             grid.flag(self.flag)
         grid.title(self.title)

@@ -67,7 +67,7 @@ FLAGS = {
     "embed": f"{ANALYSIS} projection branch perplexity neighbours",
     "tsne": ANALYSIS,
     "cka": f"{ANALYSIS} layers first-branch kernel batch-size",
-    "masks": f"{ANALYSIS} by slots checks",
+    "masks": f"{ANALYSIS} by slots checks cells outlines",
     "attribute": f"{ANALYSIS} methods branch images steps checks",
     "swap": f"{ANALYSIS} steps decoder decoder-split keep-bias",
     "rank": f"{ANALYSIS} images one-pass",

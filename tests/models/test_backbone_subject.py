@@ -85,7 +85,7 @@ def test_the_bias_mask_is_judged_on_the_background(files, data):
     cell = np.ones((SIDE // outside.shape[-1],) * 2)
     outlines = np.kron(255 * (1 - outside), cell).round().astype(np.uint8)
     outlined = replace(data.test, regions={"intrinsic": outlines})
-    found = dgw.masks(subject, outlined, checks=("alignment",)).checks["alignment"]["bias"]
+    found = dgw.masks(subject, outlined, checks="alignment", cells=True).checks["alignment"]["bias"]
     assert found.value == pytest.approx(1, abs=0.01)
     assert found.parts["intrinsic"].value == pytest.approx(-1, abs=0.01)
     marked = replace(data.test, regions={"bias": outlines})

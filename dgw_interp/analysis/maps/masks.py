@@ -1,7 +1,7 @@
 """DGW's attention masks, with the checks that say whether to believe them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,11 +11,13 @@ from dgw_interp.analysis import examples
 from dgw_interp.analysis.inputs import checked_seed, split_for
 from dgw_interp.analysis.maps.checks import CHECKS, Checks, check_maps, chosen_checks
 from dgw_interp.analysis.maps.checks.finding import Finding, Maps
+from dgw_interp.analysis.maps.outlines import as_text, from_text, outline_maps
 from dgw_interp.analysis.result import Origin, Result, with_origin
-from dgw_interp.data.split import Images, Split
+from dgw_interp.data.split import Images, Split, sampled
 from dgw_interp.errors import DGWError, unknown, warn
 from dgw_interp.files import plain
 from dgw_interp.models.base import Subject
+from dgw_interp.models.outlining import has_outlines
 from dgw_interp.models.wrapped import Model, as_subject
 
 if TYPE_CHECKING:
@@ -32,6 +34,12 @@ LATENT_NOTE = (
 _SPATIAL_NOTE = (
     "Each cell is a place in the image. Veiled cells are those the branch does not read."
 )
+_OUTLINE_NOTE = (
+    "Each mask is an outline of the cells that its branch reads: the same gate on a finer grid, "
+    "with edges that follow colour. What is veiled is not read."
+)
+MOST_OUTLINED = 200
+"""The most images whose outlines face the checks."""
 SYMBOLS_NOTE = "A^i is the intrinsic mask and A^b the bias mask."
 _BY = {
     "slot": "each under its class",
@@ -59,6 +67,11 @@ class Masks(Result):
     seed: int
     stored: Mapping[str, Any] | None = None
     """For a result that was read back: the images and maps that its figures showed."""
+    outlined: int = 0
+    """If outlines are drawn in place of `maps`: on how many images they faced the checks."""
+    outliner: Callable[[Images], Mapping[str, Maps]] | None = None
+    """Makes the outlines of the images that a figure shows."""
+    _outlines: dict[int, dict[str, np.ndarray]] = field(default_factory=dict)
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any], split: Split) -> Self:
@@ -77,6 +90,7 @@ class Masks(Result):
             slots=(),
             seed=record["seed"],
             stored=record["shown"],
+            outlined=record.get("outlined", 0),
         )
 
     @property
@@ -86,6 +100,7 @@ class Masks(Result):
     def to_dict(self) -> dict[str, Any]:
         _, slots, *grid = self.maps["intrinsic"].shape
         about = {"tokens": self.tokens, "slots": slots, "grid": grid, "seed": self.seed}
+        about |= {"outlined": self.outlined} if self.outlined else {}
         return plain(self.origin.to_dict() | about | {"note": self.note} | self.checks.to_dict())
 
     def record(self) -> dict[str, Any]:
@@ -97,12 +112,17 @@ class Masks(Result):
                 for branch, slots in maps.items()
             }
             shown[by] = {"index": index, "maps": rounded}
+            if self.outlined:
+                drawn = self._drawn(by).items()
+                shown[by]["outlines"] = {b: [*map(as_text, slots[1])] for b, slots in drawn}
             shown[by] |= {"chosen": True} if self._is_chosen(by) else {}
         return self.to_dict() | plain({"shown": shown})
 
     @property
     def note(self) -> str:
         """What the cells of the grid are."""
+        if self.outlined:
+            return _OUTLINE_NOTE
         return LATENT_NOTE if self.tokens == "latent" else _SPATIAL_NOTE
 
     def _shown(self, by: str) -> tuple[np.ndarray, dict[str, dict[int, np.ndarray]]]:
@@ -123,6 +143,21 @@ class Masks(Result):
             for branch, values in self.maps.items()
         }
 
+    def _drawn(self, by: str) -> dict[str, dict[int, np.ndarray]]:
+        """Those maps as the figure draws them."""
+        index, maps = self._shown(by)
+        if self.stored is not None and self.outlined:
+            texts = self.stored[by]["outlines"]
+            return {b: {1: np.array([*map(from_text, texts[b])])} for b in maps}
+        if self.outliner is None:
+            return maps
+        if new := [at for at in dict.fromkeys(index.tolist()) if at not in self._outlines]:
+            found = self.outliner(self.split.source[np.array(new)])
+            self._outlines.update(
+                {at: {b: found[b][n, 0] for b in maps} for n, at in enumerate(new)}
+            )
+        return {b: {1: np.array([self._outlines[at][b] for at in index])} for b in maps}
+
     def _is_chosen(self, by: str) -> bool:
         return bool(self.look.examples if self.stored is None else self.stored[by].get("chosen"))
 
@@ -139,7 +174,8 @@ class Masks(Result):
         labels, _ = examples.labels_of(self.split, by)
         kind = "bias values" if by == "bias" else "classes"
         said += examples.coverage(labels[index[drawn]], len(np.unique(labels)), kind)
-        return " ".join(said + [f"Checked on {origin.images:,} images."] * bool(self.checks))
+        checked = f"Checked on {self.outlined or origin.images:,} images."
+        return " ".join(said + [checked] * bool(self.checks))
 
     def caption(self, by: str = "slot") -> str:
         """What a figure shows, and the outcome of every check in plain words."""
@@ -179,7 +215,7 @@ class Masks(Result):
         if options:
             return self.styled(**options).plot(ax, by=by)
         (by,) = _layouts(by or self.layouts[0], self.split)
-        index, maps = self._shown(by)
+        index, maps = self._shown(by)[0], self._drawn(by)
         if self.stored is not None and self.look.examples and not self._is_chosen(by):
             warn("Only the masks of earlier examples are stored, so those are shown.")
         images, aspects = self.split.source[index], self.split.aspects[index]
@@ -194,6 +230,7 @@ class Masks(Result):
             aspects=aspects,
             maps=maps,
             spatial=self.tokens != "latent",
+            outlined=bool(self.outlined),
             title=f"Attention masks of {self.origin.renamed(self.look).label}{grouping}",
             flag=self.flag,
             caption=f"{self._opening(by, drawn)} {verdicts}",
@@ -266,6 +303,7 @@ def masks(
     checks: str | Sequence[str] = CHECKS,
     by: str | Sequence[str] | None = None,
     slots: Sequence[int] = (),
+    cells: bool = False,
     sample: int = 500,
     seed: int = 0,
 ) -> Masks:
@@ -277,6 +315,7 @@ def masks(
         checks: Which checks to run. `("alignment",)` costs one pass over the images.
         by: The figures to save: `slot`, `class` or `bias`. By default, all that apply.
         slots: The slots to draw, counted from 1. By default, those that vary most.
+        cells: Draw and check patch DGW's cells, and not its outlines, which cost several passes.
         sample: The most images for deletion and randomisation.
         seed: Seeds the examples and the controls.
     """
@@ -292,16 +331,13 @@ def masks(
     if any(not 1 <= slot <= count for slot in slots):
         raise DGWError(f"{subject.name} has {count} slot(s). Give --slots from 1 to {count}.")
     maps = attention_maps(subject, split.images)
-    found = check_maps(
-        subject,
-        split,
-        attention_maps,
-        checks=checks,
-        seed=seed,
-        sample=sample,
-        attention=True,
-        maps=maps,
-    )
+    check = partial(check_maps, subject, checks=checks, seed=seed, sample=sample, attention=True)
+    outlined = min(len(split), MOST_OUTLINED) if has_outlines(subject) and not cells else 0
+    if outlined and checks:
+        rows = sampled(len(split), outlined, seed)
+        found = check(split.take(rows), outline_maps, cells={b: maps[b][rows] for b in maps})
+    else:
+        found = check(split, attention_maps, maps=maps)
     return Masks(
         origin=Origin.of(subject, split),
         tokens=subject.tokens,
@@ -311,4 +347,6 @@ def masks(
         layouts=layouts,
         slots=tuple(dict.fromkeys(slots)),
         seed=seed,
+        outlined=outlined,
+        outliner=partial(outline_maps, subject) if outlined else None,
     )

@@ -17,7 +17,7 @@ from dgw_interp.data.splitting.dividing import hashes
 from dgw_interp.errors import DGWError, warn
 
 
-def to_images(values: Any) -> Images:
+def to_images(values: Any, *, any_size: bool = False) -> Images:
     """A batch as uint8 RGB, channels first. uint8 data is not copied.
 
     Channels come first if the second axis has 1 or 3 entries, and else last. Floats lie in [0, 1].
@@ -33,7 +33,10 @@ def to_images(values: Any) -> Images:
             f"Images of shape {shape} cannot be used. Pass a batch of one or more, shaped "
             "(images, channels, height, width) or with channels last, with 1 or 3 channels."
         )
-    limits.check(max(images.shape[2:]), MAX_IMAGE_SIZE, "The images are {} pixels", "Resize them.")
+    size, most = max(images.shape[2:]), MAX_IMAGE_SIZE
+    if any_size:
+        size, most = images.shape[2] * images.shape[3], limits.PIXELS
+    limits.check(size, most, "The images are {} pixels", "Resize them.")
     if images.dtype != np.uint8:
         images = _quantised(images)
     return (

@@ -124,6 +124,7 @@ def check_maps(
     sample: int = 500,
     attention: bool = False,
     maps: Mapping[str, Maps] | None = None,
+    cells: Mapping[str, Maps] | None = None,
 ) -> Checks:
     """Hold any map function to the checks.
 
@@ -136,6 +137,7 @@ def check_maps(
         sample: The most images for deletion and randomisation.
         attention: Says that the maps are the subject's own attention, so that use applies.
         maps: What `mapper` gives for the whole split, to save computing it again.
+        cells: If `mapper` gives outlines, the attention that they stand for, for the whole split.
     """
     subject, names, seed = as_subject(model), chosen_checks(checks), checked_seed(seed)
     split = split_for(subject, data)
@@ -151,6 +153,7 @@ def check_maps(
         sample=sample,
         attention=attention,
         known=maps,
+        cells=cells,
     )
     branches = tuple(trial.maps)
     count = len(trial.independent)

@@ -118,6 +118,12 @@ class Trial:
     """Whether the maps are the subject's own attention."""
     known: Mapping[str, Maps] | None = None
     """The maps of the split, if they have been computed."""
+    cells: Mapping[str, Maps] | None = None
+    """If the maps are outlines, with a value for each pixel: the attention that they stand for."""
+
+    def grid(self, branch: str) -> tuple[int, ...]:
+        """The rows and columns of the cells by which a map is moved and deleted."""
+        return (self.cells or self.maps)[branch].shape[2:]
 
     @cached_property
     def maps(self) -> Mapping[str, Maps]:

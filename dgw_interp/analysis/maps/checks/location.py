@@ -78,8 +78,8 @@ def shift(trial: Trial) -> dict[str, Finding]:
     """When the image moves by one cell, is the new map like the moved map or the unmoved one?"""
     split = trial.split
     findings: dict[str, Finding] = {}
-    for grid in {maps.shape[2:] for maps in trial.maps.values()}:
-        branches = [branch for branch, maps in trial.maps.items() if maps.shape[2:] == grid]
+    for grid in set(map(trial.grid, trial.maps)):
+        branches = [branch for branch in trial.maps if trial.grid(branch) == grid]
         cell = np.divide(split.size, grid)
         if min(grid) < 3 or cell.min() < 1:
             reason = f"a {grid[0]} x {grid[1]} grid cannot be moved by one cell on these images"
@@ -97,7 +97,7 @@ def shift(trial: Trial) -> dict[str, Finding]:
             moved[:] = fill
             moved[target] = split.source[chosen][source]
             after = trial.mapper(trial.subject, moved)
-            source, target = _windows(direction)
+            source, target = _windows(steps[way] if trial.cells else direction)
             for branch in branches:
                 before = _as_drawn(trial, trial.maps[branch][chosen])
                 now = _as_drawn(trial, after[branch])[target]

@@ -1,6 +1,7 @@
 """The checks that tie a map to the model: use, deletion and randomisation."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from dgw_interp.stats import maps as statistics
 from dgw_interp.stats.intervals import rate
 
 MIN_CHANGED = 0.01
+MIN_MATCH = 0.5
 DELETED = (0.02, 0.05, 0.1, 0.2, 0.4)
 """The shares of the cells that deletion removes."""
 MIN_FASTER = 0.1
@@ -47,7 +49,7 @@ def use(trial: Trial, branch: str) -> Finding:
     evidence = f"uniform attention changes {changed.mean():.1%} of its head's predictions"
     if subject.path == "direct" and not changed.any():
         interval, evidence = (0.0, 0.0), "predictions on the direct path skip the workspace"
-    return judge(
+    used = judge(
         changed - control,
         interval=interval,
         needed=MIN_CHANGED,
@@ -56,12 +58,31 @@ def use(trial: Trial, branch: str) -> Finding:
         value=float(changed.mean()),
         control=control,
     )
+    if trial.cells is None:
+        return used
+    # An outline is used only through the cells that it stands for.
+    cells = trial.cells[branch][:, 0]
+    alike = statistics.correlation(
+        statistics.pool(trial.maps[branch][:, 0], cells.shape[1:]), cells
+    )
+    match = judge(
+        alike,
+        groups=trial.split.group_ids,
+        needed=MIN_MATCH,
+        claim=("Matches the cells that are read", "Does not match the cells that are read"),
+        evidence=f"r = {alike.mean():z.2f}",
+        value=float(alike.mean()),
+    )
+    worse = min(used, match, key=lambda one: ("fail", "inconclusive", "pass").index(one.outcome))
+    return replace(worse, summary=f"{used.summary} {match.summary}", parts={"cells": match})
 
 
 def deletion(trial: Trial, branch: str) -> Finding:
     """Does removing the map's top cells lower its head's logit faster than random cells do?"""
     subject, split, maps = trial.subject, trial.split, trial.maps[branch]
     rng, cells = trial.rng("deletion"), maps[0, 0].size
+    # An outline loses whole cells, cut to its edge. Scattered pixels would act as noise.
+    maps = maps.round() if trial.cells else maps
     counts = sorted({max(1, round(share * cells)) for share in DELETED})
     # Blanking a colour would blank the shape too, so such a bias is repainted instead.
     repaint = split.repaint if branch == "bias" and "bias" not in split.regions else None
@@ -82,7 +103,8 @@ def deletion(trial: Trial, branch: str) -> Finding:
         found = []
         for ranking in rankings:
             flat = ranking.reshape(len(index), -1)
-            ranks = np.lexsort((rng.random(flat.shape), -flat)).argsort(axis=1)
+            ties = statistics.enlarge(rng.random((len(index), *trial.grid(branch))), maps.shape[2:])
+            ranks = np.lexsort((ties.reshape(flat.shape), -flat)).argsort(axis=1)
             ranks = statistics.enlarge(ranks.reshape(ranking.shape), images.shape[2:])[:, None]
             left = [
                 class_scores(_logits(subject, branch, np.where(ranks < count, filler, images)))

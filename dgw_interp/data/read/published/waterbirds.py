@@ -129,7 +129,7 @@ def _unpack(archive: Path, folder: Path) -> Path:
                 if member.isfile() and (name := _MEMBER.search(member.name)):
                     (folder / name[1]).parent.mkdir(parents=True, exist_ok=True)
                     with (folder / name[1]).open("wb") as file:
-                        shutil.copyfileobj(members.extractfile(member), file)  # type: ignore[misc]
+                        shutil.copyfileobj(members.extractfile(member), file)  # type: ignore[arg-type]
             stream.read(2**20)  # gzip checks its own checksum only at the end.
     except (EOFError, gzip.BadGzipFile, tarfile.TarError, zlib.error) as error:
         raise download.Unavailable(f"it is not a whole archive ({error})") from error
