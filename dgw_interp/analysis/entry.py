@@ -96,6 +96,8 @@ class Analysis:
     that takes a subject, a split and the folder, and returns the files that it wrote."""
     trains: bool = False
     """Whether it trains a network of its own."""
+    shows_images: bool = True
+    """Whether its figures or its JSON may hold the user's images or their paths."""
     in_audit: bool = True
     in_study: bool = True
 

@@ -54,6 +54,7 @@ BUILT_IN = (
         about="A model that uses the bias does well on the aligned groups and badly on the rest.",
         function="dgw_interp.analysis.scores.evaluation:evaluate",
         takes_field=True,
+        shows_images=False,
     ),
     Analysis(
         name="predict",
@@ -122,6 +123,7 @@ BUILT_IN = (
         about="Whether features cluster by class or by bias. A V-score runs from 0 (k-means "
         "clusters ignore the label) to 1 (they match it).",
         function="dgw_interp.analysis.features.embedding:embed",
+        shows_images=False,
         options={
             "projection": Option(Literal["tsne", "umap"], "How to reach two dimensions (tsne)."),
             "branch": Option(_BRANCH, "Embed only this branch's features."),
@@ -140,6 +142,7 @@ BUILT_IN = (
         about="Whether confidence matches accuracy. A shortcut tends to make a model confidently "
         "wrong on conflicting images. ECE is the top-label expected calibration error.",
         function="dgw_interp.analysis.scores.calibration:calibration",
+        shows_images=False,
         options={
             "subset": Option(Literal["all", "aligned", "conflicting"], "The images to draw."),
             "bins": Option(
@@ -159,6 +162,7 @@ BUILT_IN = (
         about="Centred kernel alignment of each layer of the first model with each layer of the "
         "others, or of itself, on the first one's images. At 1, two layers arrange them alike.",
         function="dgw_interp.analysis.features.cka:cka_panels",
+        shows_images=False,
         options={
             "layers": Option(
                 str,

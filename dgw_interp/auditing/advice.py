@@ -1,14 +1,56 @@
 """What to do after a verdict."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
 from dgw_interp import files
-from dgw_interp.auditing.model import ModelAudit
 from dgw_interp.auditing.sources import Source, commands
+from dgw_interp.messages import some
+
+if TYPE_CHECKING:
+    from dgw_interp.auditing.model import ModelAudit
 
 
-def next_step(model: ModelAudit) -> tuple[str, str] | None:
+class Step(NamedTuple):
+    """Something to do next, and the command or Python call that does it, if there is one."""
+
+    words: str
+    command: str | None = None
+
+
+def steps(model: "ModelAudit") -> Iterator[Step]:
+    """What to do next, the most useful first. A private audit's commands name no file."""
+    verdict, found = model.verdict, model.discovery
+    if found and found.suspects and found.obstacle:
+        yield Step(
+            "Collect images of each class from the other class's source, for training and for "
+            "testing. Until then no repair can be trusted, since source and class are one."
+        )
+    elif groups := [action.group for action in model.actions if action.action == "collect"]:
+        yield Step(f"Collect more {some(groups, 2)}.")
+    elif model.brief.confounds:
+        yield Step("Collect each class under the same conditions as the others.")
+    if step := next_step(model):
+        words, line = step
+        if model.private and line.startswith("dgw-interp"):
+            line = f"{' '.join(line.split()[:2])} ..."
+        yield Step(f"{words}:", line)
+    if (field := model.field) and not field.labelled:
+        yield Step("Label about 100 field images, chosen at random, and audit it again.")
+    elif field and field.drop and field.drop.low > 0:
+        yield Step("Add labelled images from the field to its training images.")
+    counts = Counter(action.action for action in model.actions)
+    if count := counts["remove"]:
+        yield Step(f"Remove {count:,} image{'s' * (count > 1)} that another split holds too.")
+    if count := counts["check label"]:
+        yield Step(f"Check {count:,} label{'s' * (count > 1)} that may be wrong.")
+    if verdict.outcome != "shortcut" and not model.checks:
+        yield Step("Check each new model in CI, with --fail-on shortcut and --baseline.")
+
+
+def next_step(model: "ModelAudit") -> tuple[str, str] | None:
     """A few words, and the command or Python call. None where only more data would help."""
     verdict = model.verdict
     if verdict.outcome == "shortcut":

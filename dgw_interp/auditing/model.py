@@ -2,13 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from dgw_interp import files
+from dgw_interp.analysis.field.result import FieldComparison
 from dgw_interp.analysis.result import Origin
+from dgw_interp.auditing.actions import Action, actions
+from dgw_interp.auditing.advice import Step, steps
+from dgw_interp.auditing.answers import Answers
+from dgw_interp.auditing.brief import Brief
+from dgw_interp.auditing.gate.limits import Check
 from dgw_interp.auditing.sources import Source
 from dgw_interp.auditing.verdict.evidence import Evidence
 from dgw_interp.auditing.verdict.rules import THRESHOLD, Verdict, urgency
+from dgw_interp.checking.result import DataCheck
+from dgw_interp.discovery.result import Discovery
 
 
 def _words(verdict: Verdict) -> dict[str, Any]:
@@ -37,6 +46,47 @@ class ModelAudit:
     left_out: dict[str, str]
     """By analysis, why it has no result."""
     source: Source
+    """Its `split` holds the audited images."""
+    answers: Answers
+    field_answers: Answers | None = None
+    """Where the field's images have labels."""
+    cue_shift: str | None = None
+    """How the field's images differ in the cue that the model follows most."""
+    data_check: DataCheck | None = None
+    checks: Sequence[Check] = ()
+    """How it fared against the limits of the gate."""
+    private: bool = False
+    """Whether all that is written leaves out the images and their paths."""
+
+    @property
+    def discovery(self) -> Discovery | None:
+        """What `discover` found, if it ran."""
+        return self.results.get("discover")
+
+    @property
+    def field(self) -> FieldComparison | None:
+        """The field's images against the audited ones, if there are any."""
+        return getattr(self.results.get("eval"), "field", None)
+
+    @cached_property
+    def brief(self) -> Brief:
+        """What the first screen says."""
+        return Brief(self)
+
+    @cached_property
+    def actions(self) -> list[Action]:
+        """What to collect, remove and relabel."""
+        return actions(self)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """What to do next."""
+        return list(steps(self))
+
+    @property
+    def listed_actions(self) -> list[Action]:
+        """Those that may be written out. A private audit names no image."""
+        return [action for action in self.actions if not (self.private and action.path)]
 
     @property
     def attributes(self) -> dict[str, AttributeVerdict]:
@@ -60,12 +110,6 @@ class ModelAudit:
         return self.verdicts[0]
 
     @property
-    def verdict_origin(self) -> Origin:
-        """The images behind the verdict. An analysis that gives one may have chosen its own."""
-        results = (result for result in self.results.values() if result.stem == self.verdict.figure)
-        return getattr(next(results, None), "origin", self.origin)
-
-    @property
     def evidence(self) -> Evidence:
         """That of the attribute with the most urgent verdict."""
         return min(self.findings, key=lambda finding: urgency(finding.verdict)).evidence
@@ -79,6 +123,9 @@ class ModelAudit:
             name: _words(finding.verdict) | {"evidence": finding.evidence.to_dict()}
             for name, finding in self.attributes.items()
         }
+        checked = self.data_check and self.data_check.to_dict()
+        if checked and self.private:
+            checked = {key: checked[key] for key in ("images", "images_tested", "copy_counts")}
         return files.plain(
             self.origin.to_dict()
             | _words(self.verdict)
@@ -86,4 +133,8 @@ class ModelAudit:
             | {f"{kind}accuracy": rate and rate.value for kind, rate in rates.items()}
             | {"evidence": found.to_dict(), "attributes": attributes, "left_out": self.left_out}
             | {"analyses": {name: result.to_dict() for name, result in self.results.items()}}
+            | {"brief": self.brief.to_dict() | {"steps": [s._asdict() for s in self.steps]}}
+            | {"actions": [action.to_dict() for action in self.listed_actions]}
+            | {"gate": [check._asdict() for check in self.checks]}
+            | {"data_check": checked, "answers": self.answers.to_dict()}
         )

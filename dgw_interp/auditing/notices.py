@@ -1,5 +1,6 @@
 """Keeping warnings for the page, whose reader never saw the terminal."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,3 +22,10 @@ def recorded_warnings() -> Iterator[list[str]]:
             if issubclass(found.category, DGWWarning):
                 said.append(message)
             warnings.warn_explicit(found.message, found.category, found.filename, found.lineno)
+
+
+def without_paths(message: str) -> str:
+    """The message, or a stand-in if it may name a file. A path with spaces has no clear ends."""
+    if re.search(r"[/\\]|\w\.[A-Za-z]\w{1,4}\b", message):
+        return "A message that may name a file is left out. The terminal showed it."
+    return message

@@ -2,18 +2,24 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from dgw_interp import files, outputs
 from dgw_interp.analysis.result import Result, write_figures
+from dgw_interp.auditing.comparison import Comparison, side_by_side
+from dgw_interp.auditing.gate.limits import Check
 from dgw_interp.auditing.model import ModelAudit
-from dgw_interp.auditing.page import page
-from dgw_interp.auditing.pictures import pictures
+from dgw_interp.auditing.page.render import page
+from dgw_interp.checking.result import DataCheck
 from dgw_interp.config.look import DEFAULT, Look
+from dgw_interp.errors import DGWError, warn
+from dgw_interp.messages import some
 from dgw_interp.plots.parts.style import Rendered, checked_formats
+
+_ACTIONS = "audit-actions.csv"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -31,6 +37,32 @@ class Audit:
     """Your own sentences for the top of the page. Append to it before saving."""
     look: Look = DEFAULT
     """How its figures are presented."""
+    baseline: Path | None = None
+
+    @property
+    def checks(self) -> list[Check]:
+        """How each model fared against each limit of the gate."""
+        return [check for model in self.models for check in model.checks]
+
+    @property
+    def failures(self) -> list[str]:
+        """A line for each reason that a model fails the gate."""
+        return [check.reason for check in self.checks if check.outcome == "failed"]
+
+    def require_measured(self) -> None:
+        """Refuse a gate that has a limit with no evidence."""
+        if lacking := [check.reason for check in self.checks if check.outcome == "not measured"]:
+            raise DGWError("\n".join([*lacking, *self.failures]))
+
+    @cached_property
+    def comparison(self) -> Comparison | None:
+        """The models side by side, each against the first, if they were given the same images."""
+        return side_by_side(self.models)
+
+    @property
+    def private(self) -> bool:
+        """Whether all that it writes leaves out the images and their paths."""
+        return any(model.private for model in self.models)
 
     @property
     def cka(self) -> Result | None:
@@ -39,14 +71,29 @@ class Audit:
 
     @property
     def results(self) -> list[Result]:
-        """Every analysis's result."""
-        own = [result for model in self.models for result in model.results.values()]
-        return [*own, *self.compared.values()]
+        """The results that have figures. Those of a private audit show no image."""
+        found: list[Result] = []
+        for model in self.models:
+            own = dict(model.results)
+            if model.field:
+                own["eval"] = replace(own["eval"], field=None)
+            if self.private:
+                own.pop("discover", None)
+            else:
+                own["field"] = model.field
+            found += filter(None, own.values())
+        return [*found, *(() if self.private else self.data_checks), *self.compared.values()]
+
+    @property
+    def data_checks(self) -> list[DataCheck]:
+        """One for each data set that was checked."""
+        return list(dict.fromkeys(model.data_check for model in self.models if model.data_check))
 
     @property
     def inputs(self) -> list[Path]:
-        """The files and folders of its models and data."""
-        return [path for model in self.models for path in model.origin.inputs]
+        """The files and folders of its models, data and baseline."""
+        read = (each for model in self.models for each in (model.origin, model.field) if each)
+        return [*(path for each in read for path in each.inputs), *filter(None, [self.baseline])]
 
     @cached_property
     def _figures(self) -> dict[str, Rendered]:
@@ -61,15 +108,20 @@ class Audit:
             "results": [model.to_dict() for model in self.models],
             "cka": compared.pop("cka", {}).get("results"),
             "compared": compared,
+            "comparison": self.comparison and self.comparison.to_dict(),
+            "failures": self.failures,
             **files.plain({k: getattr(self, k) for k in ("commands", "warnings", "settings")}),
         }
 
     def html(self) -> str:
         """The page, with its styles and pictures inside it."""
-        parts = {
-            name: getattr(self, name) for name in ("commands", "warnings", "settings", "notes")
-        }
-        return page(self.models, self.compared, pictures=pictures(self._figures), **parts)
+        return page(self, self._figures)
+
+    @property
+    def actions(self) -> list[dict[str, str]]:
+        """What to collect, remove and relabel: the rows of `audit-actions.csv`."""
+        rows = (action.to_dict() for model in self.models for action in model.listed_actions)
+        return list({tuple(row.values()): row for row in rows}.values())
 
     def save(self, file: str | os.PathLike[str] = "audit.html") -> Path:
         """Write the page. A folder gets `audit.html`."""
@@ -80,9 +132,13 @@ class Audit:
     def save_figures(
         self, folder: str | os.PathLike[str], formats: str | Sequence[str] = ("png",)
     ) -> list[Path]:
-        """Write each figure beside its JSON, and `audit.json`, without running a model again."""
+        """Write `audit.json`, `audit-actions.csv`, and each figure beside its JSON."""
         folder, formats = outputs.check_folder(folder, self.inputs), checked_formats(formats)
         written = [files.write(folder / "audit.json", files.to_json(self.to_dict()), self.inputs)]
+        if rows := self.actions:
+            written.append(files.write(folder / _ACTIONS, files.to_csv(rows), self.inputs))
+        else:
+            outputs.set_aside([folder / _ACTIONS], self.inputs)
         as_on_page = list(formats) == ["png"] and not self.look.width
         for result in (result.styled(self.look) for result in self.results):
             if as_on_page:
@@ -90,8 +146,19 @@ class Audit:
                 written += write_figures(result, drawn, folder)
             else:
                 written += result.save(folder, formats)
+        if self.private:
+            _warn_of_others(folder, written)
         return written
 
     def __repr__(self) -> str:
         verdicts = (f"{m.origin.subject}: {m.verdict.outcome}" for m in self.models)
         return f"Audit({', '.join(verdicts)})"
+
+
+def _warn_of_others(folder: Path, written: Sequence[Path]) -> None:
+    own = {"", "audit", *(path.name.partition(".")[0] for path in written)}
+    if others := [path.name for path in folder.iterdir() if path.name.partition(".")[0] not in own]:
+        warn(
+            f"{folder} also holds {some(sorted(others), 3)}, which this audit did not write and "
+            "which may show images. Share only the new files, or choose an empty --out."
+        )

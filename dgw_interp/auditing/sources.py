@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dgw_interp.config.data import IN_MEMORY
@@ -25,6 +26,9 @@ class Source:
     """Its `ckpt`, or its `model` and `weights`, if a command can name it."""
     described: Mapping[str, object] = field(default_factory=dict)
     """The other flags that describe a `--model`."""
+    field_images: "Split | None" = None
+    """Images from where the model will be used."""
+    field_path: Path | None = None
 
     def flags(self) -> dict[str, Any] | None:
         """The flags that choose its data and path, or None if it exists only in Python."""

@@ -31,6 +31,8 @@ class Reply:
     lists_files: bool = True
     unlisted: Sequence[Path] = ()
     """More files, too many to print. The JSON has them."""
+    closing: Sequence[str] = ()
+    """Lines that come last. With `--json` they go to standard error."""
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -74,6 +76,8 @@ def show(reply: Reply, *, as_json: bool) -> None:
     if as_json:
         files = [*reply.files, *reply.unlisted]
         out.file.write(to_json({"results": reply.results, "files": files}))
+        for line in reply.closing:
+            console(stderr=True).print(text(line), soft_wrap=True)
         return
     for item in reply.shown:
         if isinstance(item, str):
@@ -82,3 +86,5 @@ def show(reply: Reply, *, as_json: bool) -> None:
             out.print(item)
     for path in reply.files if reply.lists_files else ():
         out.print(text(f"Wrote {path}"), soft_wrap=True)
+    for line in reply.closing:
+        out.print(text(line), soft_wrap=True)

@@ -49,7 +49,7 @@ def summary(found: "Discovery", model: str, look: Look) -> str:
             also = [description(found, cue.id, look) for cue in others if cue.evidence == evidence]
             said += [f"it also {verb} {some(also, 3)}"] * bool(also)
     else:
-        said = _coverage(found)
+        said = coverage(found)
         if used := [description(found, cue.id, look) for cue in found.cues if cue.used]:
             said.append(f"it does use {some(used, 2)}, which may be the class itself")
     if views := [one.view for one in found.search.survey.files]:
@@ -74,7 +74,7 @@ def _evidence(found: "Discovery", cue: "Cue", look: Look) -> str:
     )
 
 
-def _coverage(found: "Discovery") -> list[str]:
+def coverage(found: "Discovery") -> list[str]:
     """Only a test says anything about the model. Other kinds were looked for in the images."""
     search = found.search
     differing = {cue.kind for cue in search.candidates if cue.classes}

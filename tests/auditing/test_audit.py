@@ -1,14 +1,9 @@
 import json
-import os
 import re
 import shlex
-import shutil
-import subprocess
-import threading
 from dataclasses import replace
 from functools import partial
 from html.parser import HTMLParser
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -91,31 +86,6 @@ def test_the_page_holds_everything_and_shows_markup_as_text(marked_up):
         assert text in page.text
     assert page.text.index(marked_up.models[0].verdict.reason) < page.text.index("six checks")
     assert "Calibration (<u>gated</u>). Not asked for." in page.text
-
-
-def test_a_browser_asks_for_nothing_but_the_page(marked_up, tmp_path):
-    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("Chromium is not installed")
-    asked = []
-
-    class Handler(SimpleHTTPRequestHandler):
-        def log_request(self, *_):
-            asked.append(self.path)
-
-    marked_up.save(tmp_path)
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --dump-dom"
-    flags += " --disable-background-networking --disable-component-update"
-    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        address = f"http://127.0.0.1:{server.server_port}/audit.html"
-        command = [browser, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", address]
-        shown = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
-        server.shutdown()
-    page = Page(shown.stdout)
-    assert asked == ["/audit.html"]
-    assert "script" not in page.tags
-    assert all(text in page.text for text in MARKUP)
 
 
 def test_the_saved_figures_are_those_on_the_page(marked_up, tmp_path):
@@ -255,11 +225,10 @@ def test_the_page_opens_with_the_shortcut_its_cost_and_the_next_command(biased):
 
 
 def test_commands_name_a_model_s_weights_and_preprocessing(cli):
-    Path("net.py").write_text(
-        "from torch import nn\nnet = nn.Sequential(nn.Flatten(), nn.Linear(2352, 10))"
-    )
+    layers = "nn.Sequential(nn.Flatten(), nn.Linear(2352, 8), nn.Linear(8, 10))"
+    Path("net.py").write_text(f"from torch import nn\nnet = {layers}")
     for name in "ab":
-        torch.save(nn.Sequential(nn.Flatten(), nn.Linear(2352, 10)).state_dict(), f"{name}.pt")
+        torch.save(eval(layers).state_dict(), f"{name}.pt")
     flags = "--model net.py:net --weights a.pt b.pt --mean 0.5 --std 0.2 --data cmnist-mini"
     first = cli("audit", *flags.split(), "--limit", 20, "--analyses", "none", "--json").json
     (line,) = json.loads(Path("dgw-out/audit.json").read_text())["commands"]

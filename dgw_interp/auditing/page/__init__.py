@@ -1,0 +1,1 @@
+"""The audit page: its pictures, and its HTML."""
