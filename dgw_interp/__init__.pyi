@@ -22,6 +22,7 @@ from .analysis.scores.predict import predict as predict
 from .analysis.scores.ranking import rank as rank
 from .auditing.audit import audit as audit
 from .checking.check import check_data as check_data
+from .checking.labels import wrong_labels as wrong_labels
 from .config.base import Config as Config
 from .config.look import Look as Look
 from .config.rule import SelectionRule as SelectionRule

@@ -41,7 +41,7 @@ def field_for(subject: Subject, field: Any, data: Dataset | Split | None = None)
     reference = None if plain is None else prepare(subject, plain, dataset, scored=False)
     like = dataset.recipe if dataset else subject.record.data if subject.record else None
     size = subject.image_size if plain is None else unviewed(plain.source).shape[2:]
-    split = read_field(field, like, size and (size[0], size[1]))
+    split = read_field(field, like, (size[0], size[1]) if size else None)
     if dataset:
         split = without_training_files(split, dataset.train)
     raw = not isinstance(field, str | os.PathLike | Dataset | Split)

@@ -1,6 +1,6 @@
 """The result of `check_data`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -11,11 +11,14 @@ import numpy as np
 from dgw_interp import files, outputs
 from dgw_interp.analysis.examples import named
 from dgw_interp.analysis.result import Result
+from dgw_interp.checking.labels import Doubt, LabelCheck
 from dgw_interp.data import Split
 from dgw_interp.messages import some
 from dgw_interp.views.scoring import Difference, Scores, ViewScore
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from dgw_interp.plots.confounds import Example, Strip
     from dgw_interp.plots.parts.style import Target
 
@@ -31,17 +34,22 @@ class Copy(NamedTuple):
     path: str
     split: str
     label: str
+    row: int
+    """Its position in the result's `whole`."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class DataCheck(Result):
-    """What gives the classes of a data set away, and which of its images are copies."""
+    """What gives the classes of a data set away, its copies, and its likely wrong labels."""
 
     data: str
     images: int
     """How many were searched for copies."""
     scores: Scores
     copies: tuple[Copy, ...]
+    labels: LabelCheck
+    whole: Split
+    """The images of all splits."""
     sample: Split
     """The images that were searched for confounds."""
     seed: int = 0
@@ -136,6 +144,7 @@ class DataCheck(Result):
             "untested": self.untested,
             "copy_counts": self.copy_counts,
             "copies": [copy._asdict() for copy in self.copies],
+            "labels": self.labels.to_dict(),
         }
 
     def _rows(self) -> list[dict[str, Any]]:
@@ -147,14 +156,42 @@ class DataCheck(Result):
     def save(
         self, folder: str | Path, formats: str | Sequence[str] = ("png",), **options: Any
     ) -> list[Path]:
-        """Write the figure with its JSON, and any copies as CSV."""
+        """Write the figures with their JSON, and any copies and doubted labels as CSV."""
         written = super().save(folder, formats, **options)
-        table = Path(folder).expanduser() / f"{files.safe_name(self.stem)}-copies.csv"
-        if not self.copies:
-            outputs.set_aside([table], self.inputs)
-            return written
-        text = files.to_csv([copy._asdict() for copy in self.copies])
-        return [*written, files.write(table, text, self.inputs)]
+        lists = {
+            "likely wrong": self.labels.suspects,
+            "may contradict a shortcut": self.labels.rare,
+        }
+        tables = {
+            "copies": [copy._asdict() for copy in self.copies],
+            "labels": [x._asdict() | {"finding": key} for key in lists for x in lists[key]],
+        }
+        for kind, rows in tables.items():
+            path = Path(folder).expanduser() / f"{files.safe_name(self.stem)}-{kind}.csv"
+            listed = [{key: row[key] for key in row if key != "row"} for row in rows]
+            if rows:
+                written.append(files.write(path, files.to_csv(listed), self.inputs))
+            else:
+                outputs.set_aside([path], self.inputs)
+        return written
+
+    def drawings(self) -> dict[str, Callable[["Figure"], object]]:
+        doubted = self.labels.suspects or self.labels.rare
+        more = {f"{self.stem}-labels": self.plot_labels} if doubted else {}
+        return {self.stem: self.plot, **more}
+
+    def plot_labels(self, ax: "Target" = None) -> Any:
+        """The likely wrong labels, over the images that may only contradict a shortcut."""
+        from dgw_interp.plots.confounds import DOUBTS, Example, draw_doubts
+
+        def example(doubt: Doubt) -> Example:
+            one, name = self.whole.take(np.array([doubt.row])), self.look.name
+            words = f"{name(doubt.label)}\n→ {name(doubt.suggested)}?"
+            return Example(one.images[0].transpose(1, 2, 0), words, float(one.aspects[0]))
+
+        lists = self.labels.suspects, self.labels.rare
+        wrong, rare = (([*map(example, doubts[:DOUBTS])], len(doubts)) for doubts in lists)
+        return draw_doubts(ax, self.look, wrong, rare, f"Labels of {self.look.name(self.data)}")
 
     def plot(self, ax: "Target" = None) -> Any:
         from dgw_interp.plots.confounds import Bar, draw
@@ -193,4 +230,4 @@ class DataCheck(Result):
         return Example(tile, words, float(one.aspects[0]))
 
     def __repr__(self) -> str:
-        return f"{self.summary}\n{self.copies_summary}"
+        return f"{self.summary}\n{self.copies_summary}\n{self.labels.summary}"

@@ -25,17 +25,22 @@ def check(
     split: str = "train",
     limit: int | None = None,
     seed: int = 0,
+    backbone: str | None = None,
+    device: str = "auto",
     out: Path = Path("dgw-out"),
     format: Annotated[tuple[Format, ...], _SEVERAL] = ("png",),
     figure: FigureOptions = _NO_LOOK,
 ) -> Reply:
-    """Find what gives the class away that should not, and copies. It needs no model.
+    """Find what gives the class away that should not, copies, and likely wrong labels.
 
     Args:
-        split: Where to seek confounds: train, validation, test or all. Copies are sought in all.
-        limit: The most images to search for confounds: 4,000, or 50 a class if that is more.
+        split: Where to seek confounds: train, validation, test or all. The rest is sought in all.
+        limit: The most images to search, except for copies: 4,000, or 50 a class if that is more.
         seed: Chooses the figure's examples. No finding depends on it.
-        out: The folder for the figure, its numbers and the table of copies.
+        backbone: The pretrained network whose features find wrong labels, or none. By default,
+            DINOv2-small for images of over 64 pixels.
+        device: Where it runs: auto, cpu, cuda, cuda:N or mps.
+        out: The folder for the figures, their numbers and the tables.
         format: One or more figure formats; png by default.
     """
     figure.look()
@@ -43,7 +48,9 @@ def check(
     out = outputs.check_folder(out, dataset.recipe.inputs)
     from dgw_interp.checking.check import check_data
 
-    result = check_data(dataset, split=split, limit=limit, seed=seed)
+    result = check_data(
+        dataset, split=split, limit=limit, seed=seed, backbone=backbone, device=device
+    )
     return Reply([result.to_dict()], figure.save([result], out, format), _shown(result))
 
 
@@ -58,6 +65,10 @@ def _shown(result: "DataCheck") -> list[Any]:
     if copies := result.copies[:_COPIES]:
         listed = [(copy.path, copy.set, copy.kind, copy.split, copy.label) for copy in copies]
         shown.append(table(("Image", "Set", "Kind", "Split", "Label"), listed))
-    if len(result.views) > _VIEWS or len(result.copies) > _COPIES:
+    shown.append(result.labels.summary)
+    if suspects := result.labels.suspects[:_COPIES]:
+        doubts = [(one.path, one.split, one.label, one.suggested) for one in suspects]
+        shown.append(table(("Image", "Split", "Label", "Looks like"), doubts))
+    if len(result.views) > _VIEWS or max(len(result.copies), len(result.labels.suspects)) > _COPIES:
         shown.append("Only the first rows are shown. The files hold them all.")
     return shown

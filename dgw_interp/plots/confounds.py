@@ -1,4 +1,4 @@
-"""The figure of `data check`: examples of each confound, and the strength of every view."""
+"""The figures of `data check`: each confound with its strength, and the doubted labels."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from dgw_interp.plots.parts import layout, style, text
 from dgw_interp.plots.parts.sheet import sheet
 from dgw_interp.plots.parts.style import Target
 
-EXAMPLES = 4
+EXAMPLES, DOUBTS = 4, 18
 _BARS: dict[str, dict[str, Any]] = {
     "confound": {"color": style.WARNING},
     "confound, or the class itself": {
@@ -76,6 +76,33 @@ def draw(
             f"{images:,} images, from 0 (guessing) to 1 (no mistake). A confound's whole 95% "
             f"interval reaches the limit.{remark}"
         )
+    return grid.drawn
+
+
+def draw_doubts(
+    target: Target,
+    look: Look,
+    wrong: tuple[Sequence[Example], int],
+    rare: tuple[Sequence[Example], int],
+    title: str,
+) -> Any:
+    """The first examples of each list, which comes with its whole length."""
+    across = min(layout.across(target, look, 0.95, 0.1), 6)
+    lists = [
+        ("Likely wrong labels", "", *wrong, 3),
+        ("May contradict a shortcut", " Keep each one whose subject fits its label.", *rare, 1),
+    ]
+    lists = [each for each in lists if each[2]]
+    with layout.panels(target, look, max(len(lists), 1), 1) as grid:
+        for ax, (name, advice, examples, count, most) in zip(grid.axes.flat, lists, strict=False):
+            shown = examples[: most * across]
+            rows = [shown[at : at + across] for at in range(0, len(shown), across)]
+            tiles, words, aspects = ([[one[at] for one in row] for row in rows] for at in range(3))
+            sheet(grid, ax, tiles, under=words, aspects=aspects)
+            grid.heading(ax, name, f"{len(shown)} of {count:,} are shown.{advice}")
+        grid.title(title)
+        note = "Under each image are its label, and the class that it resembles."
+        grid.caption(f"{note} The clearest cases come first.", note=note)
     return grid.drawn
 
 

@@ -22,12 +22,29 @@ _QUALITIES = (
 
 def edge_views(split: Split) -> list[View]:
     """The views `corners` and `border`."""
-    found = [_both(split.source[rows]) for rows in cache.pieces(split.source.shape)]
+    pieces = (split.source[rows] for rows in cache.pieces(split.source.shape))
+    found, across = zip(*((_both(images), _across(images)) for images in pieces), strict=True)
     outer, middle = np.concatenate(found, axis=2)
+    scenery = _lacks_subject(np.concatenate(across))
     return [
-        View("corners", _corners(outer), content=True, middle=_corners(middle)),
-        View("border", _border(outer), content=True, middle=_border(middle)),
+        View(name, measures(outer), content=True, middle=measures(middle), scenery=scenery)
+        for name, measures in (("corners", _corners), ("border", _border))
     ]
+
+
+def _across(images: np.ndarray) -> np.ndarray:
+    """The qualities of three equal patches at half height: left, middle and right."""
+    height, width = images.shape[2:]
+    band, wide = images[:, :, height // 3 : height - height // 3], width // 5
+    return _qualities([band[..., at : at + wide] for at in (0, (width - wide) // 2, width - wide)])
+
+
+def _lacks_subject(across: np.ndarray) -> bool:
+    """Whether the middle is the odd one of the three no more often than chance would make it."""
+    left, middle, right = (across / np.maximum(across.std(axis=(0, 1)), 1)).transpose(1, 0, 2)
+    pairs = ((left, middle), (middle, right), (left, right))
+    first, second, flanks = (np.linalg.norm(one - other, axis=1) for one, other in pairs)
+    return bool(np.mean(np.minimum(first, second) >= flanks) < 1 / 3)
 
 
 def _both(images: np.ndarray) -> np.ndarray:
@@ -96,6 +113,7 @@ def _graded(qualities: np.ndarray, whole: str, places: tuple[str, ...]) -> list[
             f"have {noun.format(low)} ({name} at most {{}})",
             f"have {noun.format(high)} ({name} over {{}})",
             plainness,
+            "hue" if "minus" in name else name,
         )
         for values, noun, plainness in parts
         for at, (low, high, name) in enumerate(_QUALITIES)

@@ -19,6 +19,8 @@ class Measure:
     high: str
     plainness: float = 0
     """How much weaker than another measure it may be, and still be the one that is described."""
+    quality: str = ""
+    """For pixels: `lightness`, `hue` or `contrast`."""
 
     def words(self, threshold: float, above: bool) -> str:
         """What is true of the images above `threshold`, or of those at or below it."""
@@ -40,6 +42,8 @@ class View:
     """Each image's value in a word or two, for a figure."""
     middle: Sequence[Measure] = ()
     """The same measures, taken in the middle of each image."""
+    scenery: bool = False
+    """Whether the images have no subject in the middle, as landscapes and textures have none."""
     caution: str = ""
     """Why a finding here may be the class itself."""
 

@@ -1,6 +1,6 @@
 """How strongly each view of a split gives its classes away."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from dgw_interp.views.columns import column_views
 from dgw_interp.views.edges import SMALLEST_SIDE, edge_views
 from dgw_interp.views.evidence import Rule, Sample, guesses, rules
 from dgw_interp.views.headers import FILE_VIEWS, file_views
-from dgw_interp.views.measures import View
+from dgw_interp.views.measures import Measure, View
 
 KINDS = ("edges", "files", "columns")
 FEWEST_IN_CLASS = 10
@@ -31,6 +31,10 @@ _FILLS_THE_IMAGE = (
     "fruit is red) or the look of a place or device."
 )
 _IS_THE_SUBJECT = "That is far clearer in the middle of the images, so it is probably the subject."
+_IS_THE_SCENE = (
+    "These images have no subject in the middle, and their classes differ there too, in both hue "
+    "and detail, so the whole picture is probably the class. Check that they share a source."
+)
 
 
 class Difference(NamedTuple):
@@ -134,8 +138,12 @@ def score_views(split: Split, kinds: Collection[str] = KINDS) -> Scores:
     views, left_out = _views(kept, kinds)
     sample = Sample(np.searchsorted(classes, kept.labels), groups[rows])
     names, risk = np.array(split.class_names, object)[classes], RISK / (2 * max(len(views), 1))
+    scene = _scene(views, sample, risk)
     scores = [
-        replace(_score(view, sample, names, risk), shown=dict(zip(rows, view.shown, strict=False)))
+        replace(
+            _score(view, sample, names, risk, scene if view.content else ()),
+            shown=dict(zip(rows, view.shown, strict=False)),
+        )
         for view in views
     ]
     scores.sort(key=lambda score: (not score.flagged, -score.strength, score.may_be_class))
@@ -159,7 +167,30 @@ def _views(split: Split, kinds: Collection[str]) -> tuple[list[View], dict[str, 
     return views, untested
 
 
-def _score(view: View, sample: Sample, names: np.ndarray, risk: float) -> ViewScore:
+def _scene(views: list[View], sample: Sample, risk: float) -> Sequence[Measure]:
+    """The measures of the middle, if the classes are whole pictures such as forest and sea.
+
+    Those have no subject for the edge to surround. A device alone changes hue or detail, and
+    seldom both.
+    """
+    middle = next((view.middle for view in reversed(views) if view.scenery), ())
+    found = (rule for rule in rules(middle, sample, risk) if rule.gap >= CONTENT_LIMIT)
+    return middle if {middle[rule.measure].quality for rule in found} >= {"hue", "contrast"} else ()
+
+
+def _beyond_scene(rule: Rule, scene: Sequence[Measure], sample: Sample) -> bool:
+    """Whether it is far clearer than anything in the middle, as a stamp on a landscape is."""
+    sides = Sample(np.isin(sample.labels, rule.classes).astype(int), sample.groups)
+    return _far_clearer(rule.gap, max((x.gap for x in rules(scene, sides, None)), default=0))
+
+
+def _far_clearer(gap: float, other: float) -> bool:
+    return gap - other > max((1 - other) / 2, _CLEARER)
+
+
+def _score(
+    view: View, sample: Sample, names: np.ndarray, risk: float, scene: Sequence[Measure]
+) -> ViewScore:
     limit = CONTENT_LIMIT if view.content else RECORD_LIMIT
     score = ViewScore(view=view.name, limit=limit)
     if not any(np.ptp(measure.values.astype(float)) for measure in view.measures):
@@ -167,9 +198,12 @@ def _score(view: View, sample: Sample, names: np.ndarray, risk: float) -> ViewSc
     guessed = guesses(view.measures, sample, risk)
     found = rules(view.measures, sample, risk, exclusive=view.content)
     subjects, cues = _subjects_and_cues(view, [x for x in found if x.gap >= limit], sample)
+    if scene:
+        own = [rule for rule in cues if not _beyond_scene(rule, scene, sample)]
+        subjects, cues = own + subjects, [rule for rule in cues if rule not in own]
     sure = [rule for rule in cues if rule.least >= limit]
     # Where subjects reach the edge, a classifier's success says nothing of their surroundings.
-    together = guessed.least >= limit and not subjects
+    together = guessed.least >= limit and not (subjects or scene)
     flagged = bool(sure or together)
     telling = sure or cues or subjects
     gap = next((rule.gap for rule in telling or found), 0)
@@ -185,7 +219,8 @@ def _score(view: View, sample: Sample, names: np.ndarray, risk: float) -> ViewSc
         return score
     rule = (telling or rules(view.measures, sample, None))[0]
     caution = _FILLS_THE_IMAGE if _fills(view, rule, sample) else view.caution
-    caution = caution if flagged else _IS_THE_SUBJECT * bool(subjects and not cues)
+    if not flagged:
+        caution = "" if cues else _IS_THE_SCENE if scene else _IS_THE_SUBJECT * bool(subjects)
     given = [at for at in np.argsort(-guessed.by_class) if guessed.by_class[at] >= limit]
     classes = dict.fromkeys([*rule.classes, *(given if together else ())])
     return replace(
@@ -207,9 +242,7 @@ def _subjects_and_cues(
     filling = [rule for rule in found if _fills(view, rule, sample)]
     best = {rule.classes[0]: rule for rule in sorted(filling, key=lambda rule: rule.gap)}
     reaching = [
-        at
-        for at, rule in best.items()
-        if _middle_gap(view, rule, sample) - rule.gap > max((1 - rule.gap) / 2, _CLEARER)
+        at for at, rule in best.items() if _far_clearer(_middle_gap(view, rule, sample), rule.gap)
     ]
     subjects = [rule for rule in filling if rule.classes[0] in reaching]
     return subjects, [rule for rule in found if rule not in subjects]

@@ -239,3 +239,26 @@ def test_the_figure_shows_images_of_the_classes_that_it_names():
     plt.close("all")
     assert [corner == 0 for corner in corners] == [True] * 4 + [False] * 4
     assert [name == "rust" for name in names] == [True] * 4 + [False] * 4
+
+
+def scenery(detail=True):
+    """Pictures that change from left to right, and whose class is their overall hue and detail."""
+    rng, labels = np.random.default_rng(0), np.arange(120) % 2
+    ramps = rng.uniform(-40, 40, (120, 1, 1, 1)) * np.linspace(-1, 1, 32)
+    grain = rng.uniform(4, 16, 120) + 8 * labels * detail
+    images = 120 + ramps + rng.normal(size=(120, 1, 32, 32)) * grain[:, None, None, None]
+    images = images.repeat(3, axis=1)
+    images[:, 1] += (rng.uniform(0, 30, 120) + 22 * labels)[:, None, None]
+    return dgw.as_split(images.clip(0, 255).astype(np.uint8), labels)
+
+
+def test_classes_that_are_whole_pictures_are_no_confound():
+    result = dgw.check_data(scenery())
+    assert result.confounds == []
+    assert "the whole picture is probably the class" in result.summary
+
+
+def test_a_tint_or_a_stamp_on_whole_pictures_is_still_found():
+    assert dgw.check_data(scenery(detail=False)).confounds
+    split = scenery()
+    assert dgw.check_data(blacken(split, split.labels == 0)).confounds[0].view == "corners"

@@ -86,7 +86,7 @@ class Shift:
 def shifts_of(whole: Sides) -> tuple[Shift, ...]:
     """At most one for each view: first those that predictions go with, and last those of files."""
     sides, rows = whole.sampled(IMAGES)
-    views, found = _views(sides), []
+    views, found = _views(sides), list[tuple[bool, bool, float, int, Shift]]()
     for view, visible in views:
         risk = RISK / (2 * len(views))
         cue = _cue(view, sides, risk)

@@ -52,8 +52,8 @@ def detections(split: Split, logits: np.ndarray) -> tuple[Detection, ...]:
             positive = split.labels[at] == label
             patients = None if split.group_ids is None else split.group_ids[at]
             scores = detected(odds[at, column], predictions[at] == label, positive, patients)
-            counts = int(positive.sum()), int((~positive).sum())
-            rows.append(Detection(names[label], attribute, group, *counts, **scores))
+            yes, no = int(positive.sum()), int((~positive).sum())
+            rows.append(Detection(names[label], attribute, group, yes, no, **scores))
     return tuple(rows)
 
 

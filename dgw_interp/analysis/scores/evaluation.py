@@ -150,9 +150,8 @@ class Evaluation(Result):
     def drawings(self) -> dict[str, Callable[["Figure"], object]]:
         others = list(self.attributes.items())[1:]
         more = {f"{self.stem}-by-{name}": by.styled(self.look).plot for name, by in others}
-        if self.field:
-            more |= self.field.styled(self.look).drawings()
-        return {self.stem: self.plot, **more}
+        field = self.field.styled(self.look).drawings() if self.field else {}
+        return {self.stem: self.plot, **more, **field}
 
     def _rows(self) -> list[dict[str, Any]]:
         rows = [
