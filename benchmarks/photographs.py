@@ -1,169 +1,164 @@
-"""Patch DGW against a linear probe on the same backbone, and an ablation of its parts.
+"""Patch DGW against a linear probe and group-robust methods on the same backbone, and its ablation.
 
-    python benchmarks/photographs.py DATA [--sets bar breeds ...] [--seeds 0 1 2]
-                                          [--ablation | --checks]
+    python benchmarks/photographs.py REAL PHOTOS --work DIR [--sets bar ...] [--seeds 0 1 2]
+                                     [--methods probe patch xrm afr dfr groupdro] [--ablation]
 
-DATA holds bar/, breeds/ and scenes/ (class folders), and pets/labels.csv (path,label,mask). Each
-seed draws its own splits and planted scenes, and seeds training.
+REAL has a folder with a labels.csv for each real set. PHOTOS holds bar/, breeds/ and scenes/ (class
+folders), and pets/labels.csv (path,label,mask). The data is drawn once, and the seeds are those of
+training. Checkpoints are kept in DIR, and finished ones are not trained again.
 """
 
 import argparse
-import tempfile
-import warnings
-from collections import defaultdict
-from collections.abc import Callable
+import logging
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
 import dgw_interp as dgw
+from dgw_interp.checkpoint.record import Record
 from dgw_interp.config.patch import PatchConfig
 from dgw_interp.data import Dataset
-from dgw_interp.methods.patch import background_guess, intrinsic_head
-from dgw_interp.nn.backbones import Backbone
+from dgw_interp.methods.patch.choice import Choice
+from dgw_interp.methods.patch.choosing import PROBE, Chooser
+from dgw_interp.methods.patch.heads import intrinsic_head
 from dgw_interp.stats.accuracy import group_table
-from dgw_interp.stats.logistic import balanced, fit_linear
-from dgw_interp.stats.maps import alignment, pool
-from dgw_interp.tokens.cache import cached_tokens
-from dgw_interp.tokens.objects import fit_gate, pooled_regions
+from dgw_interp.tokens.objects import pooled_regions
 
-Scores = dict[str, tuple[float, ...]]
-
-
-def pets_on_scenes(root: Path, seed: int, conflict: float) -> Dataset:
-    """Each breed on its own kind of scene, but for `conflict` percent."""
-    planted = {"plant": "background", "scenes": root / "scenes", "conflict": conflict}
-    return dgw.dataset(root / "pets" / "labels.csv", mask_column="mask", seed=seed, **planted)
-
-
-def scenes_alone(root: Path) -> Dataset:
-    """A sample of the scenes as three classes, with no object. Every seed gets the same."""
-    data = dgw.dataset(root / "scenes")
-    return dgw.make_dataset(
-        data.train.sample(256), data.validation.sample(8), data.test.sample(150)
-    )
-
-
-SETS: dict[str, Callable[[Path, int], Dataset]] = {
-    "pets-5": lambda root, seed: pets_on_scenes(root, seed, 5),
-    "pets-0": lambda root, seed: pets_on_scenes(root, seed, 0),
-    "bar": lambda root, seed: dgw.dataset("bar", root=root, seed=seed),
-    "breeds": lambda root, seed: dgw.dataset(root / "breeds", seed=seed),
-    "scenes": lambda root, seed: scenes_alone(root),
+Settings = dict[str, Any]
+BY_WORST_GROUP = {"selection": "worst-group", "eval_every": 100}
+METHODS: dict[str, tuple[str, list[Settings]]] = {
+    "probe": ("vanilla", [{}]),
+    "patch": ("dgw", [{"tokens": "patch"}]),
+    "xrm": ("xrm", [{"twin_lr": rate, "eval_every": 100} for rate in (1e-4, 1e-3, 1e-2)]),
+    "afr": ("afr", [{"gamma": gamma, "selection": "worst-group"} for gamma in (4, 10, 16)]),
+    "dfr": ("dfr", [{}]),
+    "groupdro": (
+        "groupdro",
+        [
+            BY_WORST_GROUP | {"weight_decay": decay, "adjustment": adjustment}
+            for decay, adjustment in ((0.02, 0), (0.02, 2), (0.3, 2))
+        ],
+    ),
 }
+"""Where there are several settings, seed 0 chooses among them."""
 
 
-def trained(data: Dataset, seed: int) -> Scores:
-    """Test accuracy and worst group (or class) of the two commands, with their defaults."""
-    scores = {}
-    for method, settings in ("vanilla", {}), ("dgw", {"tokens": "patch"}):
-        config = dgw.configure(method, data, backbone=PatchConfig.backbone, seed=seed, **settings)
-        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(record=True) as said:
-            warnings.simplefilter("always", dgw.DGWWarning)
-            test = dgw.train(config, data, Path(folder) / "model.safetensors").history[-1]["test"]
-        for warning in said:
-            print(f"  {data.name}, seed {seed}, {config.label}: {warning.message}")
-        worst = test[
-            "worst_group_accuracy" if data.test.bias is not None else "worst_class_accuracy"
-        ]
-        scores[config.label] = 100 * test["accuracy"], 100 * worst
-    return scores
+def sets(real: Path, photos: Path) -> dict[str, Callable[[], Dataset]]:
+    """Each set by name. Two are seeded samples."""
 
+    def table(name: str) -> Callable[[], Dataset]:
+        return lambda: dgw.dataset(real / name / "labels.csv")
 
-def checked(data: Dataset, seed: int) -> Scores:
-    """Each check of both masks on 150 test images: 100 x its value, and its control."""
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder) / "model.safetensors"
-        dgw.train(dgw.configure("dgw", data, tokens="patch", seed=seed), data, file)
-        checks = dgw.masks(file, data.test.sample(150), sample=80, seed=seed).checks
-    for branch in checks.branches:
-        print(f"  {data.name}, seed {seed}: the {branch} mask {checks.tally(branch)}")
-    return {
-        f"{branch} mask, {name}": (100 * found[branch].value, 100 * found[branch].control)
-        for branch in checks.branches
-        for name, found in checks.items()
-        if found[branch].value is not None
+    def sample(data: Dataset, *sizes: int) -> Dataset:
+        splits = data.train, data.validation, data.test
+        return dgw.make_dataset(*(x.sample(size) for x, size in zip(splits, sizes, strict=True)))
+
+    def pets(conflict: float) -> Callable[[], Dataset]:
+        planted = {"plant": "background", "scenes": photos / "scenes", "conflict": conflict}
+        return lambda: dgw.dataset(photos / "pets" / "labels.csv", mask_column="mask", **planted)
+
+    names = "waterbirds", "celeba-blond", "corn-leaves", "ham-device", "flowers"
+    return {name: table(name) for name in names} | {
+        "bar": lambda: dgw.dataset("bar", root=photos),
+        "pets-5": pets(5),
+        "pets-0": pets(0),
+        "breeds": lambda: dgw.dataset(photos / "breeds"),
+        "grocery": lambda: sample(table("grocery")(), 550, 16, 175),
+        "scenes": lambda: sample(dgw.dataset(photos / "scenes"), 256, 16, 150),
     }
 
 
+def trained(data: Dataset, folder: Path, method: str, choice: int, seed: int) -> Record:
+    """A run of one of the method's settings."""
+    name, grid = METHODS[method]
+    config = dgw.configure(name, data, backbone=PatchConfig.backbone, seed=seed, **grid[choice])
+    folder.mkdir(parents=True, exist_ok=True)
+    return dgw.train(config, data, folder / f"{method}-{choice}-{seed}.safetensors", resume=True)
+
+
+def merit(record: Record) -> float:
+    """What tuning maximises: XRM's own criterion, or else the worst validation group."""
+    (kept,) = (entry for entry in record.history if entry["step"] == record.step)
+    return kept["losses"].get("flipped", kept["validation"]["worst_group_accuracy"])
+
+
+def scores(data: Dataset, folder: Path, method: str, seeds: list[int]) -> Iterator[list[float]]:
+    """For each seed, test accuracy and the worst group, or without bias labels the worst class."""
+    choices, best = range(len(METHODS[method][1])), 0
+    if len(choices) > 1:
+        best = max(choices, key=lambda choice: merit(trained(data, folder, method, choice, 0)))
+        print(f"  {method} takes {METHODS[method][1][best]}")
+    worst = f"worst_{'class' if data.test.bias is None else 'group'}_accuracy"
+    for seed in seeds:
+        record = trained(data, folder, method, best, seed)
+        yield [record.selected(), record.selected(worst)]
+
+
 @torch.no_grad()
-def ablated(data: Dataset, seed: int, backbone: Backbone) -> Scores:
-    """The same scores with one part changed at a time, and A^i's alignment with true masks."""
-    train, test = (cached_tokens(backbone, split.images) for split in (data.train, data.test))
-    labels, classes = torch.tensor(data.train.labels), len(data.train.class_names)
-    config, gate, shares = PatchConfig(seed=seed), fit_gate(train, seed=seed), balanced(labels)
-    regions, unseen = pooled_regions(gate, train), pooled_regions(gate, test).inside
-    guess = background_guess(regions.early_outside, labels, classes, config)
-    scores: Scores = {}
-
-    def score(name: str, head: nn.Linear, features: Tensor = unseen) -> None:
-        predictions = head(features).argmax(dim=1).numpy()
-        groups = group_table(predictions, data.test.labels, data.test.bias)[2]
-        scores[name] = 100 * np.mean(predictions == data.test.labels), 100 * groups.min()
-
-    def changed(**settings: float) -> nn.Linear:
-        return intrinsic_head(regions, labels, guess, replace(config, **settings))
-
-    def align(name: str) -> None:
-        if "intrinsic" in data.test.regions:
-            true = pool(data.test.regions["intrinsic"], backbone.cells())
-            masks = torch.cat([gate(piece.read("last")).detach() for piece in test.pieces()])
-            own, margin = alignment(masks.unflatten(1, test.grid).numpy(), true)
-            scores[f"{name}: 100 r of A^i (control)"] = (
-                100 * own.mean(),
-                100 * (own - margin).mean(),
-            )
-
-    probe = fit_linear(train.read("pooled"), labels, classes, weights=shares)
-    score("Class token, classes balanced", probe, test.read("pooled"))
-    plain = changed(offset=0, swap=0)
-    score("Gate alone", plain)
-    score("Gate and offset", changed(swap=0))
-    score("Gate and swap", changed(offset=0))
-    score("Gate, offset and swap", changed())
-    align("Gate")
-
-    own, biased = (
-        cross_entropy(x, labels, reduction="none") for x in (plain(regions.inside), guess)
-    )
-    weights = shares * biased / (biased + own)
-    head = fit_linear(regions.inside, labels, classes, weights=weights, penalty=config.penalty)
-    score("Gate and DGW's weight W", head)
-
-    gate.rounds = 1
-    regions, unseen = pooled_regions(gate, train), pooled_regions(gate, test).inside
-    score("All, with a round of slot attention", changed(), unseen)
-    align("With that round")
-    return scores
+def ablated(data: Dataset, folder: Path, seeds: list[int]) -> dict[str, list[list[float]]]:
+    """The same scores with one part changed at a time, from the features of seed 0's model."""
+    trained(data, folder, "patch", 0, 0)
+    method, train, test = dgw.load(folder / "patch-0-0.safetensors").module, data.train, data.test
+    cached, unseen = method.preprocess.cached(train), method.preprocess.cached(test)
+    again, regions = cache(lambda: method.second_looks(train)), pooled_regions(method.gate, unseen)
+    features = {"image": [unseen.read("pooled"), regions.whole], "object": [regions.inside]}
+    features["object"] += [method.second_looks(test)] if method.reads_object else []
+    rows: dict[str, list[list[float]]] = {}
+    for seed in seeds:
+        config = replace(method.config, seed=seed)
+        chooser = Chooser(config, train, cached, method.gate, again, torch.device("cpu"))
+        own = method.choice if method.choice.place == "background" else chooser.choose()
+        variants: dict[str, tuple[Choice, Settings]] = {
+            "All parts": (own, {}),
+            "looks=1": (own, {"looks": 1}),
+            "offset=0": (own, {"offset": 0}),
+            "swap=0": (own, {"swap": 0}),
+            "reads=image": (replace(own, reads="image"), {}),
+            "reads=object cue=none": (Choice("object", "none"), {}),
+            "looks=1 reads=object cue=background": (Choice(), {"looks": 1}),
+        }
+        for label, (choice, settings) in variants.items() if own != PROBE else ():
+            changed = chooser.config = replace(config, **settings)
+            if choice.reads == "image" or len(features["object"]) >= changed.looks:
+                head = intrinsic_head(chooser.lesson(choice), changed)
+                logits = head(torch.cat(features[choice.reads][: changed.looks], dim=1))
+                guesses = logits.argmax(dim=1).numpy()
+                worst = group_table(guesses, test.labels, test.bias)[2].min()
+                rows.setdefault(label, []).append([np.mean(guesses == test.labels), worst])
+    return rows
 
 
 def main() -> None:
-    """Print each score's mean and standard deviation over the seeds."""
+    """Print each score's mean and standard deviation over the seeds, and the CPU time."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
+    parser.add_argument("real", type=Path)
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--sets", nargs="+", choices=sets(Path(), Path()))
+    parser.add_argument("--methods", nargs="*", choices=METHODS, default=["probe", "patch"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--ablation", action="store_true")
-    parser.add_argument("--checks", action="store_true")
     options = parser.parse_args()
-    measure = checked if options.checks else trained
-    if options.ablation:
-        measure = partial(ablated, backbone=Backbone())
-    for name in options.sets:
-        rows = defaultdict(list)
-        for seed in options.seeds:
-            for label, values in measure(SETS[name](options.data, seed), seed).items():
-                rows[label].append(values)
-        for label, values in rows.items():
-            first, worst = np.transpose(values)
-            spread = f" ± {first.std(ddof=1):.1f}" if len(first) > 1 else ""
-            each = ", ".join(f"{a:.1f} ({b:.1f})" for a, b in values)
-            print(f"{name:7} {label:44} {first.mean():.1f}{spread} ({worst.mean():.1f})   {each}")
+    logging.basicConfig(format="  %(message)s")
+    logging.getLogger("dgw_interp").setLevel(logging.INFO)
+    known = sets(options.real, options.photos)
+
+    def show(name: str, label: str, values: list[list[float]]) -> None:
+        both = [f"{x.mean():.1f} ± {x.std(ddof=len(x) > 1):.1f}" for x in 100 * np.array(values).T]
+        print(f"{name:13}{label:36}{both[0]} ({both[1]})  {time.process_time():.0f} s", flush=True)
+
+    for name in options.sets or known:
+        data, folder = known[name](), options.work / name
+        for method in options.methods:
+            show(name, method, list(scores(data, folder, method, options.seeds)))
+        for row in ablated(data, folder, options.seeds).items() if options.ablation else ():
+            show(name, *row)
 
 
 if __name__ == "__main__":

@@ -57,6 +57,7 @@ def _listing(record: "Record", result: dict[str, Any]) -> Table:
         "Classes": some(record.class_names, 20),
         "Bias values": some(record.bias_names, 20) or "none",
         "Bias labels used": record.usage.sentence,
+        "Chosen": result["chosen"],
         "Stages": pairs({stage.name: stage.steps for stage in record.stages}, ",")
         if len(record.stages) > 1
         else "",
@@ -89,7 +90,7 @@ def command(*, ckpt: Annotated[list[Path], Parameter(consume_multiple=True)]) ->
     ckpt
         One or more checkpoints.
     """
-    from dgw_interp.models.trained import load
+    from dgw_interp.models.trained import TrainedSubject, load
 
     results, shown = [], []
     for file in ckpt:
@@ -99,6 +100,7 @@ def command(*, ckpt: Annotated[list[Path], Parameter(consume_multiple=True)]) ->
         for name, parameter in subject.module.named_parameters():
             for part in ("total", name.split(".")[0]):
                 counts[part] = counts.get(part, 0) + parameter.numel()
-        results.append(describe(file, subject.record) | {"parameters": counts})
+        chosen = subject.module.summary() if isinstance(subject, TrainedSubject) else ""
+        results.append(describe(file, subject.record) | {"parameters": counts, "chosen": chosen})
         shown.append(_listing(subject.record, results[-1]))
     return Reply(results, shown=shown)

@@ -26,6 +26,16 @@ class PatchConfig(Config):
     batch_size: int = bounded(64, 2, 65_536)
     """Images scored at once."""
     selection: str = "last"
+    looks: int = bounded(2, 1, 2)
+    """With 2, the object is also cropped, and read in a second pass of the backbone."""
+    reads: Literal["auto", "object", "image"] = "auto"
+    """What the prediction reads: the object under A^i, or the whole image."""
+    cue: Literal["auto", "background", "source", "concept", "none"] = "auto"
+    """What the bias head reads, and the prediction is trained not to follow."""
+    concept: tuple[str, ...] = ()
+    """The user's own contrast: phrases, of which each image takes the nearest."""
+    words: str = "google/siglip-base-patch16-224"
+    """The SigLIP model that reads concepts, or `none`."""
     rounds: int = bounded(0, 0, 8)
     """Rounds in which the slots adapt to each image. They fill close-ups, but let clutter in."""
     swap: float = bounded(0.5, 0, 10)
@@ -34,13 +44,26 @@ class PatchConfig(Config):
     """The weight of those copies together, relative to the images themselves."""
     penalty: float = bounded(0.01, 1e-6, 1000)
     """The weight of the intrinsic head's squared weights, on standardised features."""
+    group_penalty: float = bounded(0.1, 1e-6, 1000)
+    """The same against a source or concept, whose few conflicting images are soon memorised."""
     bias_penalty: float = bounded(0.01, 1e-6, 1000)
-    """The same for the bias head."""
+    """The same for the bias head on the background."""
     offset: float = bounded(1.0, 0, 10)
     """The weight of the bias head's log-probabilities in the intrinsic head's training logits."""
 
     def __post_init__(self) -> None:
+        if isinstance(self.concept, str):
+            raise DGWError(
+                "concept takes two or more phrases, of which each image takes the nearest. "
+                "Give the opposite too, as in --set 'concept=a ruler,no ruler'."
+            )
         super().__post_init__()
+        if self.concept and self.cue == "auto":
+            object.__setattr__(self, "cue", "concept")
+        if self.concept and self.cue != "concept":
+            raise DGWError(f"cue={self.cue} reads no concept. Leave out one of the two settings.")
+        if self.cue == "concept" and self.words == "none":
+            raise DGWError("A concept needs a model that reads words. Leave out words=none.")
         if not self.backbone or self.encoder != "linear":
             raise DGWError(
                 "Patch DGW reads a frozen vision transformer, and has no encoder of its own. "

@@ -94,10 +94,3 @@ def edge_of(values: Tensor) -> Tensor:
     """The outermost pixels, along the last axis."""
     sides = values[..., 0, :], values[..., -1, :], values[..., :, 0], values[..., :, -1]
     return torch.cat(sides, -1)
-
-
-def first_of_each(labels: Labels, count: int, first: np.ndarray | None = None) -> np.ndarray:
-    """The positions of at most so many images of each class, preferring those marked `first`."""
-    order = np.random.default_rng(0).permutation(len(labels))
-    order = order if first is None else order[np.argsort(~first[order], kind="stable")]
-    return np.sort(np.concatenate([order[labels[order] == k][:count] for k in np.unique(labels)]))

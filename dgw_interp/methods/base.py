@@ -139,6 +139,20 @@ class Method(nn.Module):
         """Each branch's attention masks, if `tokens` is set."""
         raise NotImplementedError
 
+    def fixed_masks(self) -> dict[str, str]:
+        """For each branch whose mask is the same in every image, the reason."""
+        return {}
+
+    def stored_tokens(self, split: Split) -> np.ndarray:
+        """On a frozen backbone, what stands in for each image's pixels in training."""
+        assert isinstance(self.preprocess, Frozen)
+        return self.preprocess.cached(split).read("pooled").numpy()
+
+    def recalled_tokens(self, images: np.ndarray, precision: str) -> Tensor:
+        """The same for a few uint8 images, without adding to the cache."""
+        assert isinstance(self.preprocess, Frozen)
+        return self.preprocess.recalled(images, precision)
+
     def prepare(self, train: Split) -> None:
         """Called once before training, to check the data and make training-only state."""
 
@@ -178,6 +192,10 @@ class Method(nn.Module):
         terms = self.losses(batch)
         descend(terms["loss"])
         return terms
+
+    def summary(self) -> str:
+        """What training chose, if it chooses anything."""
+        return ""
 
     def caveats(self) -> list[str]:
         """What the user must know about these weights. Training and loading warn of each."""

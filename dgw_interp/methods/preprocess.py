@@ -1,5 +1,6 @@
 """What happens to images before a method's own networks read them."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -38,7 +39,7 @@ class Preprocess(nn.Module):
 class Frozen(Preprocess):
     """A frozen backbone, whose features it standardises by those of the training images.
 
-    It takes pixels, or what `stored` gives for them.
+    It takes pixels, or what `recalled` gives for them.
     """
 
     centre: Tensor
@@ -61,16 +62,14 @@ class Frozen(Preprocess):
         """The backbone's output for a split."""
         return cached_tokens(self.backbone, split.source, patches=self.patches)
 
-    def stored(self, cached: CachedTokens) -> np.ndarray:
-        """What stands in for each image's pixels."""
-        return cached.read("pooled").numpy()
-
     def recalled(self, images: np.ndarray, precision: str) -> Tensor:
         """What stands in for a few images. Those that the cache lacks are not added to it."""
-        names = ("last", "early") if self.patches else ("pooled",)
+        names = ("pooled", "last", "early") if self.patches else ("pooled",)
         found = inference.outputs(self.backbone, images, *names, precision=precision, keep=False)
-        parts = [torch.from_numpy(found[name]).to(self.backbone.device).float() for name in names]
-        return torch.stack(parts, 1).unflatten(2, self.backbone.cells()) if parts[1:] else parts[0]
+        pooled, *cells = (
+            torch.from_numpy(found[n]).to(self.backbone.device).float() for n in names
+        )
+        return torch.cat([pooled[:, None], *cells], dim=1) if cells else pooled
 
     def prepare(self, train: Split, others: Sequence[Split]) -> None:
         """Run the backbone on every image of a run, and learn the features' means and scales."""
@@ -82,30 +81,17 @@ class Frozen(Preprocess):
 
 
 class FrozenPatches(Frozen):
-    """A frozen ViT. It gives each image's last and early patch tokens, in that order."""
+    """A frozen ViT. It gives each image's class token, last patch tokens and early ones, joined."""
 
     patches = True
 
     def forward(self, images: Tensor) -> Tensor:
-        if images.ndim == 5:
+        if images.ndim == 3:
             return images
         tokens = self.backbone.tokens(images)
-        return torch.stack([tokens.last, tokens.early], dim=1).unflatten(2, self.backbone.cells())
+        return torch.cat([tokens.pooled[:, None], tokens.last, tokens.early], dim=1)
 
-    def stored(self, cached: CachedTokens) -> np.ndarray:
-        return _PatchRows(cached)  # type: ignore[return-value]
-
-
-class _PatchRows:
-    """Stands in for an array of patch tokens, which would not fit in memory."""
-
-    def __init__(self, cached: CachedTokens) -> None:
-        self.cached = cached
-
-    def __len__(self) -> int:
-        return len(self.cached)
-
-    def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
-        some = self.cached.take(rows)
-        both = torch.stack([some.read("last"), some.read("early")], dim=1)
-        return both.unflatten(2, some.grid).numpy()
+    def parts(self, joined: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Those three, from the start of `joined`."""
+        cells = math.prod(self.backbone.cells())
+        return joined[:, 0], joined[:, 1 : 1 + cells], joined[:, 1 + cells : 1 + 2 * cells]

@@ -19,13 +19,14 @@ from dgw_interp.methods.hex import HEX
 from dgw_interp.methods.jtt import JTT
 from dgw_interp.methods.lfa import LFA
 from dgw_interp.methods.lff import LfF
-from dgw_interp.methods.patch import PatchDGW
+from dgw_interp.methods.patch.method import PatchDGW
 from dgw_interp.methods.rebias import ReBias
 from dgw_interp.methods.resample import Resample
 from dgw_interp.methods.spatial import SpatialDGW
 from dgw_interp.methods.vanilla import Vanilla
 from dgw_interp.methods.vcct import VCCT
 from dgw_interp.methods.xrm import XRM
+from dgw_interp.migrations.checkpoints import upgraded_settings
 from dgw_interp.migrations.plugins import with_renamed_parts, with_renamed_settings
 from dgw_interp.nn.encoders import encoder_names
 from dgw_interp.plugins import load_plugins
@@ -111,6 +112,7 @@ def type_of(config: Config) -> type[Method]:
 
 def stored_config(values: dict[str, Any], version: str = __version__) -> Config:
     """The config that this version of the package stored as plain values."""
+    values = upgraded_settings(values)
     if not version.startswith("0.1."):
         return method_type(values["method"], values).config_type.from_dict(values)
     values = with_renamed_parts(values, method_names(), encoder_names())

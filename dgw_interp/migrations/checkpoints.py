@@ -1,4 +1,4 @@
-"""Checkpoints and resume states of format 1."""
+"""Checkpoints and resume states of earlier formats."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -43,6 +43,13 @@ def upgraded_record(
         "usage": usage_of(rule, labelled=bool(old.bias_names)),
         "headline": "conflicting_accuracy" if faces else "accuracy",
     }
+
+
+def upgraded_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """Patch DGW once had a single look, and always read the object against the background."""
+    if (config["method"], config.get("tokens")) != ("dgw", "patch") or "looks" in config:
+        return config
+    return config | {"looks": 1, "reads": "object", "cue": "background"}
 
 
 def upgraded_weights(config: Config, weights: Mapping[str, Tensor]) -> Mapping[str, Tensor]:

@@ -16,7 +16,7 @@ from dgw_interp.data.read import images as image_files
 from dgw_interp.data.read.arrays import to_images
 from dgw_interp.data.read.samples import array_of
 from dgw_interp.errors import DGWError
-from dgw_interp.methods.patch import PatchDGW
+from dgw_interp.methods.patch.method import PatchDGW
 from dgw_interp.stats.maps import enlarge
 from dgw_interp.tokens.outlines import finer, outlined, stretched
 
@@ -49,7 +49,7 @@ def outlines(
     backbone, gate = finer(method.preprocess.backbone), method.gate
     size = subject.image_size or method.input_size
     gated = {"intrinsic": gate.odds}
-    if subject.masks_background:
+    if method.choice.place == "background":
         gated["bias"] = lambda tokens: -gate.wide(tokens).diff(dim=2)[..., 0]
     for run in _runs(iter(images)):
         cells = subject.by_branch("attention", np.stack([stretched(x, size) for x in run]))

@@ -37,7 +37,7 @@ class TrainedSubject(Subject):
         self.class_names = record.class_names
         self.image_size = record.image_size
         self.tokens, self.masks_background = method.tokens, method.masks_background
-        self.caveats = tuple(method.caveats())
+        self.caveats, self.fixed_masks = tuple(method.caveats()), method.fixed_masks()
         config = method.config
         self.path = method.prediction_paths(config)[0]  # type: ignore[assignment]
         self.preprocessing = str(
@@ -135,7 +135,7 @@ class BackboneSubject(TrainedSubject):
         return self.frozen.backbone
 
     def inputs(self, images: np.ndarray, precision: str) -> Tensor:
-        return self.frozen.recalled(images, precision)
+        return self.module.recalled_tokens(images, precision)
 
 
 def load(

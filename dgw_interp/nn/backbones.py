@@ -1,8 +1,9 @@
 """A frozen pretrained network, from pixels to a vector and, for a ViT, to patch tokens."""
 
 import inspect
-from collections.abc import Callable, Collection
-from contextlib import ExitStack
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from statistics import mode
 from typing import Any, NamedTuple, Self
@@ -182,13 +183,25 @@ class Backbone(nn.Module, Runnable):
             attention=None if weights is None else weights[:, -cells:],
         )
 
+    @contextmanager
+    def unwatched(self) -> Iterator[None]:
+        """Passes that no forward hook sees, for images whose cells do not lie on the caller's."""
+        hooked = {part: part._forward_hooks for part in self.model.modules() if part._forward_hooks}
+        try:
+            for part in hooked:
+                part._forward_hooks = OrderedDict()
+            yield
+        finally:
+            for part, hooks in hooked.items():
+                part._forward_hooks = hooks
+
     def read(self, images: Pixels, names: Collection[str]) -> dict[str, Tensor]:
         """The fields of `Tokens`. Patch tokens are in float16, which halves the space they take."""
         if set(names) == {"pooled"}:
             return {"pooled": self(images)}
         found = self.tokens(images, attention="attention" in names)._asdict()
         found |= {name: found[name].half() for name in ("last", "early")}
-        return {name: values for name, values in found.items() if values is not None}
+        return {name: found[name] for name in {"pooled", *names} if found[name] is not None}
 
     @property
     def module(self) -> nn.Module:  # type: ignore[override]

@@ -29,3 +29,10 @@ def one_per_group(groups: Codes, rng: np.random.Generator) -> Int[np.ndarray, " 
     """The position of a random image of each group, in the images' order."""
     order = rng.permutation(len(groups))
     return np.sort(order[np.unique(groups[order], return_index=True)[1]])
+
+
+def first_of_each(labels: Codes, count: int, first: np.ndarray | None = None) -> np.ndarray:
+    """The positions of at most so many images of each class, preferring those marked `first`."""
+    order = np.random.default_rng(0).permutation(len(labels))
+    order = order if first is None else order[np.argsort(~first[order], kind="stable")]
+    return np.sort(np.concatenate([order[labels[order] == k][:count] for k in np.unique(labels)]))

@@ -40,6 +40,13 @@ def masked_mean(tokens: Patches, mask: Cells) -> Vectors:
     return (mask[:, None] @ tokens)[:, 0] / mask.sum(dim=1, keepdim=True).clamp(min=1e-3)
 
 
+def fixed_mask(place: str, grid: tuple[int, int]) -> Float[Tensor, "1 cell"]:
+    """The cells at the `corners` or on the `border`. Any other place is the whole grid."""
+    rows, columns = ((torch.arange(side) % max(side - 1, 1)) == 0 for side in grid)
+    marked = {"corners": rows[:, None] & columns, "border": rows[:, None] | columns}
+    return marked.get(place, torch.ones(grid)).float().view(1, -1)
+
+
 def _odds(slots: nn.Module, tokens: Patches) -> Cells:
     scores = slots(tokens)
     return scores[..., 1] - scores[..., 0]
@@ -122,9 +129,8 @@ def fit_gate(cached: CachedTokens, *, seed: int = 0, rounds: int = 0) -> ObjectG
     sample = cached.take(np.sort(rng.permutation(len(cached))[:count]))
     tokens = sample.read("last")
     rank = sample.read("attention").argsort(dim=1, descending=True, stable=True).argsort(dim=1)
-    frame = torch.ones(cached.grid, dtype=torch.bool)
-    frame[1:-1, 1:-1] = False
-    border, attended = frame.flatten(), rank < max(1, round(_ATTENDED * cells))
+    border = fixed_mask("border", cached.grid)[0] > 0
+    attended = rank < max(1, round(_ATTENDED * cells))
 
     with torch.random.fork_rng(devices=[]):
         gate = ObjectGate(cached.width, rounds)
@@ -149,12 +155,14 @@ class Regions(NamedTuple):
     early_outside: Vectors
     """Early tokens, under A^b. Unlike the last ones, they know little of the object."""
     last_outside: Vectors
+    whole: Vectors
+    """Last tokens, everywhere."""
 
 
 @torch.no_grad()
 def pooled_regions(gate: ObjectGate, cached: CachedTokens) -> Regions:
     """The regions of every image, read a few images at a time."""
-    regions = Regions(*torch.empty(3, len(cached), cached.width))
+    regions = Regions(*torch.empty(4, len(cached), cached.width))
     gate, done = copy.deepcopy(gate).cpu(), 0
     for piece in cached.pieces():
         last, rows = piece.read("last"), slice(done, done := done + len(piece))
@@ -162,4 +170,5 @@ def pooled_regions(gate: ObjectGate, cached: CachedTokens) -> Regions:
         regions.inside[rows] = masked_mean(last, gate(last))
         regions.early_outside[rows] = masked_mean(piece.read("early"), outside)
         regions.last_outside[rows] = masked_mean(last, outside)
+        regions.whole[rows] = last.mean(dim=1)
     return regions

@@ -21,8 +21,8 @@ _MAX_DEVICE_BYTES = 2 << 30
 
 def stored_inputs(method: Method, split: Split, device: torch.device) -> np.ndarray:
     """What `method` takes for each image of `split`. Training reads images nowhere else."""
-    if isinstance(frozen := method.preprocess, Frozen):
-        return frozen.stored(frozen.cached(split))
+    if isinstance(method.preprocess, Frozen):
+        return method.stored_tokens(split)
     return split.images
 
 

@@ -81,6 +81,8 @@ class ViewScore:
     """Why what differs may be the class itself."""
     shown: dict[int, str] = field(default_factory=dict, repr=False)
     """Each image's value in a word or two, by its position in the split."""
+    marked: list[int] = field(default_factory=list, repr=False)
+    """The positions of the images of which `difference` is true."""
 
     @property
     def description(self) -> str:
@@ -138,14 +140,11 @@ def score_views(split: Split, kinds: Collection[str] = KINDS) -> Scores:
     views, left_out = _views(kept, kinds)
     sample = Sample(np.searchsorted(classes, kept.labels), groups[rows])
     names, risk = np.array(split.class_names, object)[classes], RISK / (2 * max(len(views), 1))
-    scene = _scene(views, sample, risk)
-    scores = [
-        replace(
-            _score(view, sample, names, risk, scene if view.content else ()),
-            shown=dict(zip(rows, view.shown, strict=False)),
-        )
-        for view in views
-    ]
+    scene, scores = _scene(views, sample, risk), []
+    for view in views:
+        score = _score(view, sample, names, risk, scene if view.content else ())
+        shown = dict(zip(rows, view.shown, strict=False))
+        scores.append(replace(score, shown=shown, marked=rows[score.marked].tolist()))
     scores.sort(key=lambda score: (not score.flagged, -score.strength, score.may_be_class))
     return Scores(tuple(scores), untested | left_out, len(rows))
 
@@ -228,6 +227,7 @@ def _score(
         classes=names[list(classes)].tolist(),
         difference=_difference(view, rule, sample, names),
         caution=caution,
+        marked=np.flatnonzero(rule.holds(view.measures)).tolist(),
     )
 
 

@@ -15,7 +15,7 @@ UNNAMED = "it mostly agrees with the class, whose name does not say what it is"
 NAMED = "it means what the name of the class means"
 LEAST_DIFFERENCE = 0.3
 """In the share of images, which is a ROC area of 0.65, as for other cues."""
-_MOSTLY, _NEARLY_ALWAYS = 0.7, 0.95
+_MOSTLY, NEARLY_ALWAYS = 0.7, 0.95
 _SAME_MEANING = 0.9
 """The correlation, over the images, from which a class's name and a phrase say the same."""
 
@@ -69,7 +69,7 @@ class Association:
         """Why the phrase may be the class itself, if it may."""
         if self.is_named(class_names):
             return NAMED
-        if self.association >= _NEARLY_ALWAYS:
+        if self.association >= NEARLY_ALWAYS:
             return ALWAYS_AGREES
         unnamed = sum(map(str.isalpha, class_names[self.label])) < 2
         return UNNAMED if unnamed and self.association >= _MOSTLY else None

@@ -8,6 +8,8 @@ from dgw_interp.data.lazy import Source
 from dgw_interp.words.contrasts import CONTRASTS, KINDS, Contrast
 from dgw_interp.words.siglip import SigLIP
 
+DESCRIBED, IN_CLASS = 180, 25
+"""How many images show whether a contrast goes with a class: in all, and at least of each class."""
 _LOOKED_AT = 48
 _COMMON = 1 / 3
 """The share of the images from which a kind of picture counts."""

@@ -14,7 +14,7 @@ import dgw_interp as dgw
 from dgw_interp.checkpoint.store import read_checkpoint
 from dgw_interp.config.patch import PatchConfig
 from dgw_interp.errors import DGWError, DGWWarning
-from dgw_interp.methods.patch import background_guess
+from dgw_interp.methods.patch.heads import background_guess
 from dgw_interp.methods.registry import method_names, method_type
 from dgw_interp.nn.backbones import Backbone
 
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::dgw_interp.errors.DGWWarning")
 ABLE = [name for name in method_names() if method_type(name, {}).on_backbone]
 VARIANTS = {name: (name, {"steps": 12, "batch_size": 16}) for name in ABLE} | {
     "probe": ("vanilla", {}),
-    "patch": ("dgw", {"tokens": "patch"}),
+    "patch": ("dgw", {"tokens": "patch", "reads": "object"}),
 }
 
 

@@ -14,6 +14,7 @@ from dgw_interp.analysis.maps.checks.reliance import redraw
 from dgw_interp.nn.backbones import Backbone
 
 pytestmark = pytest.mark.filterwarnings("ignore::dgw_interp.errors.DGWWarning")
+OBJECT = {"tokens": "patch", "reads": "object", "cue": "background"}
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +26,7 @@ def data():
 def files(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("backbone")
     shared = {"backbone": save_vit(folder / "vit"), "input_size": SIDE}
-    for name, settings in {"vanilla": {}, "dgw": {"tokens": "patch"}}.items():
+    for name, settings in {"vanilla": {}, "dgw": OBJECT}.items():
         config = dgw.configure(name, data, **shared, **settings)
         dgw.train(config, data, folder / f"{name}.safetensors", device="cpu")
     return {name: folder / f"{name}.safetensors" for name in ("vanilla", "dgw")}
@@ -62,13 +63,14 @@ def test_analyses_run_from_pixels(name, files, data):
 
 def test_the_prediction_reads_only_the_cells_that_the_gate_opens(files, data):
     subject = dgw.load(files["dgw"])
-    tokens = subject.module.preprocess(subject.pixels(data.test.images)).requires_grad_()
-    subject.module.logits(tokens).square().sum().backward()
-    closed = subject.module.attention(tokens)["intrinsic"][:, 0] == 0
+    method = subject.module
+    looks = method.recalled_tokens(data.test.images, "float32").requires_grad_()
+    method.logits(looks).square().sum().backward()
+    closed = method.attention(looks)["intrinsic"].flatten(1) == 0
+    pooled, last, early = method.preprocess.parts(looks.grad)
     assert 0.2 < closed.float().mean() < 0.9
-    assert not tokens.grad[:, 0][closed].any()
-    assert not tokens.grad[:, 1].any()
-    assert tokens.grad[:, 0][~closed].any(dim=-1).all()
+    assert not last[closed].any() and not early.any() and not pooled.any()
+    assert last[~closed].any(dim=-1).all() and looks.grad[:, -1].any(dim=-1).all()
 
 
 def test_randomisation_redraws_the_gate_and_keeps_the_backbone(files):

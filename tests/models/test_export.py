@@ -64,7 +64,9 @@ def test_a_checkpoint(method, suffix, path, tmp_path, request):
 def test_a_checkpoint_takes_its_backbone_along(suffix, tmp_path):
     pytest.importorskip("onnxscript")
     data, folder = square_data(), save_vit(tmp_path / "vit", num_hidden_layers=1)
-    config = dgw.configure("dgw", data, tokens="patch", backbone=folder, input_size=SIDE - 8)
+    config = dgw.configure(
+        "dgw", data, tokens="patch", reads="object", backbone=folder, input_size=SIDE - 8
+    )
     dgw.train(config, data, tmp_path / "m.safetensors", device="cpu")
     subject = load(tmp_path / "m.safetensors")
     made = export(subject, tmp_path / f"m.{suffix}")

@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 
 from dgw_interp.config.patch import PatchConfig
 from dgw_interp.inference import Rows
-from dgw_interp.methods.patch import background_guess, intrinsic_head
+from dgw_interp.methods.patch.heads import Lesson, background_guess, intrinsic_head
 from dgw_interp.stats.maps import correlation
 from dgw_interp.tokens.cache import CachedTokens
 from dgw_interp.tokens.objects import fit_gate, pooled_regions
@@ -71,7 +71,8 @@ def test_the_offset_and_the_swap_each_undo_a_leaked_background(tmp_path):
     unseen = pooled_regions(gate, test).inside
 
     def conflicting_accuracy(**settings):
-        head = intrinsic_head(regions, labels, guess, replace(config, **settings))
+        lesson = Lesson(regions.inside, labels, guess, config.penalty, regions.last_outside)
+        head = intrinsic_head(lesson, replace(config, **settings))
         return (head(unseen).argmax(dim=1) == truth).float().mean()
 
     plain = conflicting_accuracy(offset=0, swap=0)

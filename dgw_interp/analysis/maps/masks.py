@@ -84,7 +84,9 @@ class Masks(Result):
             origin=Origin(**{each.name: record.get(each.name) for each in fields(Origin)}),  # type: ignore[arg-type]
             tokens=record["tokens"],
             maps=dict.fromkeys(branches, np.empty((0, record["slots"], *record["grid"]))),
-            checks=Checks(found, branches, True, tuple(record.get("caveats", ()))),
+            checks=Checks(
+                found, branches, True, tuple(record.get("caveats", ())), record.get("fixed", {})
+            ),
             split=split,
             layouts=tuple(record["shown"]),
             slots=(),
@@ -184,7 +186,8 @@ class Masks(Result):
 
     def _verdict(self, branch: str) -> str:
         """One mask's verdict, with how well it lies on the object where that was measured."""
-        verdict = self.checks.verdict(branch)[1] if self.checks else "Not checked."
+        known = self.checks or branch in self.checks.fixed
+        verdict = self.checks.verdict(branch)[1] if known else "Not checked."
         said = f"{MAP_NAMES[branch]}: {verdict[0].lower()}{verdict[1:].replace(':', ', as', 1)}"
         found = self.checks["alignment"][branch] if "alignment" in self.checks else None
         if found and found.value is not None and found.control is not None:
@@ -200,6 +203,8 @@ class Masks(Result):
         if failed:
             which = "both masks fail" if len(failed) > 1 else f"the {failed[0]} mask fails"
             return f"Not faithful: {which} checks"
+        if "intrinsic" in self.checks.fixed:
+            return "No mask: the model reads the whole image"
         # Few photographs come with outlines, so a lack of alignment is left to the caption.
         needed = [self.checks.get(name) for name in ("shift", "use", "deletion", "randomisation")]
         if not self.checks.caveats and all(each and each["intrinsic"].passed for each in needed):

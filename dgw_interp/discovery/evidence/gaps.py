@@ -10,7 +10,7 @@ from jaxtyping import Float
 from scipy.stats import rankdata
 
 from dgw_interp.data.split import Labels
-from dgw_interp.discovery.sample import first_of_each
+from dgw_interp.stats.folds import first_of_each
 from dgw_interp.stats.intervals import Estimate, Flags, design_effect, weighted_sum
 
 _FEWEST = 5

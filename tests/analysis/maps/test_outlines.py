@@ -29,7 +29,8 @@ def data():
 def model(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("outlines")
     settings = {"backbone": save_vit(folder / "vit"), "input_size": SIDE, "tokens": "patch"}
-    dgw.train(dgw.configure("dgw", data, **settings), data, folder / "m.safetensors", device="cpu")
+    config = dgw.configure("dgw", data, reads="object", cue="background", **settings)
+    dgw.train(config, data, folder / "m.safetensors", device="cpu")
     return dgw.load(folder / "m.safetensors")
 
 

@@ -1,7 +1,7 @@
 """Six checks of whether a map shows what it seems to, each against a control."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from dgw_interp.analysis.inputs import checked_seed, split_for
@@ -40,6 +40,8 @@ class Checks(Mapping[str, Mapping[str, Finding]]):
     attention: bool
     caveats: tuple[str, ...] = ()
     """The model's own warning that its training images had no object for a mask to find."""
+    fixed: Mapping[str, str] = field(default_factory=dict)
+    """Why a branch's mask is the same for every image, and so faces no check."""
 
     def __getitem__(self, check: str) -> Mapping[str, Finding]:
         return self.findings[check]
@@ -55,6 +57,8 @@ class Checks(Mapping[str, Mapping[str, Finding]]):
 
         Selectivity says what a map encodes, not whether to believe it, so it does not count.
         """
+        if branch in self.fixed:
+            return "undetermined", f"The same in every image: {self.fixed[branch]}."
         spared = ("selectivity",) if self.attention else ("selectivity", "use")
         needed = [check for check in CHECKS if check not in spared]
         found = {check: self[check][branch] for check in needed if check in self}
@@ -74,6 +78,7 @@ class Checks(Mapping[str, Mapping[str, Finding]]):
         said = [
             f"{check.capitalize()}: {found[branch].summary[0].lower()}{found[branch].summary[1:]}"
             for check, found in self.items()
+            if branch not in self.fixed
         ]
         return " ".join([self.verdict(branch)[1], *self.caveats * (branch == "intrinsic"), *said])
 
@@ -93,6 +98,7 @@ class Checks(Mapping[str, Mapping[str, Finding]]):
         return {
             "verdict": {b: {"outcome": v[0], "summary": v[1]} for b, v in verdicts.items()},
             **({"caveats": list(self.caveats)} if self.caveats else {}),
+            **({"fixed": dict(self.fixed)} if self.fixed else {}),
             **{
                 check: {branch: finding.to_dict() for branch, finding in found.items()}
                 for check, found in self.items()
@@ -159,9 +165,12 @@ def check_maps(
     count = len(trial.independent)
     kind = "images" if count == len(split) else "groups of images"
     few = not_applicable(f"a check needs {MIN_IMAGES} {kind}, and there are {count}")
+    own = subject if attention and isinstance(subject, TrainedSubject) else None
+    fixed = {b: why for b, why in own.fixed_masks.items() if b in branches} if own else {}
+    idle = count < MIN_IMAGES or len(fixed) == len(branches)
     found = {
-        name: dict.fromkeys(branches, few) if count < MIN_IMAGES else _CHECKS[name](trial)
+        name: (dict.fromkeys(branches, few) if idle else _CHECKS[name](trial))
+        | {branch: not_applicable(why) for branch, why in fixed.items()}
         for name in names
     }
-    caveats = subject.caveats if attention and isinstance(subject, TrainedSubject) else ()
-    return Checks(found, branches, attention, caveats)
+    return Checks(found, branches, attention, own.caveats if own else (), fixed)
