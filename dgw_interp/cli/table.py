@@ -33,7 +33,7 @@ class _DataSets(DataOptions):
 @dataclass(frozen=True, kw_only=True)
 class _Look:
     width: str | None = None
-    """column, or page for a LaTeX table that spans both columns."""
+    """column, or page for a LaTeX table that spans both. By default, as its columns need."""
     names: _Several = ()
     """OLD=NEW, for each model, row or data set to rename. Models with one new name are folded."""
     order: _Several = ()

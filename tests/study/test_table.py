@@ -126,6 +126,14 @@ def test_only_checkpoints_that_differ_in_nothing_but_the_seed_share_a_row():
     assert method_names([first, wrong_on([], "Vanilla")]) == ["Vanilla", "Vanilla (2)"]
 
 
+def test_the_encoder_is_named_where_it_differs():
+    spatial = SHIPPED[0].with_name("cmnist-0.5-dgw-spatial.safetensors")
+    test = dgw.dataset("cmnist-mini").test.sample(20)
+    with pytest.warns(dgw.DGWWarning, match="embedded digits"):
+        text = str(dgw.table([SHIPPED[0], spatial], test, metrics="accuracy"))
+    assert "| mlp-paper |" in text and "| cells |" in text
+
+
 def test_modules_of_one_name_are_not_taken_for_seeds():
     assert len(rows_of([wrong_on([]), wrong_on([1])])) == 2
 
@@ -194,9 +202,9 @@ def test_the_command_mixes_checkpoints_and_models_on_several_data_sets(cli):
         "from torch import nn\ndef net(): return nn.Sequential(nn.Flatten(), nn.Linear(2352, 10))\n"
     )
     models = ("--ckpt", SHIPPED[1], "--model", "own.py:net", "--mean", 0, "--std", 1)
-    flags = ("--data", "cmnist-mini", "decoy-mini", "--limit", 50, "--metrics", "accuracy", "brier")
+    flags = ("--data", "cmnist-mini", "decoy-mini", "--metrics", "train_weighted_accuracy", "brier")
     ran = cli("table", *models, *flags, "--names", "LFA=Ours", "decoy-mini-5=Decoy")
-    assert ran.code == 0, ran.err
+    assert ran.code == 0 and "Train-weighted (%)" in ran.out, ran.err
     rows = [line.split(" | ")[:2] for line in Path("dgw-out/table.md").read_text().splitlines()]
     assert [row[0] for row in rows[4:8]] == ["| cmnist-mini-5", "| ", "| Decoy", "| "]
     assert [row[1] for row in rows[4:8:2]] == ["Ours", "Ours"] and "unknown" in ran.out

@@ -41,9 +41,7 @@ class TableMetric:
     def column(self) -> str:
         """The heading in brief, for the top of a column."""
         brief = self.heading.removeprefix("Top-label ")
-        return (
-            brief.replace("-group", " group").replace(" accuracy", "") if self.recorded else brief
-        )
+        return brief.replace("-group", " group").replace(" accuracy", "")
 
 
 _SCORES = "dgw_interp.study.metrics.scores"

@@ -68,7 +68,7 @@ def train_weighted_accuracy(subject: Subject, test: Split) -> Values:
         assert test.bias is not None and trained is not None
         groups = Groups.of(right[rows], test.labels[rows], test.bias[rows], shape)
         estimate = groups.weighted(trained)
-        return {key: estimate and estimate.value}
+        return {key: estimate.value if estimate else None}
 
     step = 1 / (found.group_sizes.min() * len(found.group_sizes))
     return Scores({key: found.train_weighted_accuracy}, resampled, {key: step})

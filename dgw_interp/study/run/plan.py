@@ -49,9 +49,7 @@ class Plan:
 
     def network(self, point: Point) -> str | None:
         """A point's encoder, and the frozen backbone under it."""
-        if config := self.config(point):
-            return " on ".join(filter(None, (config.encoder, Path(config.backbone).name)))
-        return None
+        return network(config) if (config := self.config(point)) else None
 
     def name(self, point: Point) -> str:
         """The name of a point's checkpoint, without its suffix."""
@@ -60,6 +58,11 @@ class Plan:
 
 def _stem(data: str, point: Point) -> str:
     return f"{safe_name(data)}-{point.run}-s{point.seed}"
+
+
+def network(config: Config) -> str:
+    """A run's encoder, and the frozen backbone under it."""
+    return " on ".join(filter(None, (config.encoder, Path(config.backbone).name)))
 
 
 def make_plan(

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dgw_interp.analysis.result import Origin
+from dgw_interp.config.look import WIDTHS
 from dgw_interp.files import plain
 from dgw_interp.outputs import check_folder
 from dgw_interp.study.metrics.registry import METRICS
+from dgw_interp.study.run.plan import network
 from dgw_interp.study.stored import Kept
 from dgw_interp.study.tables import formats, rules
 from dgw_interp.study.tables.cells import Cell
@@ -19,6 +21,8 @@ from dgw_interp.study.tables.naming import grouped
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+_NARROW = 4
+"""The most columns that fit in one column of a page."""
 _BEST = (
     "Bold marks a value that is better than all others on its data beyond noise (95%, from the "
     "seeds and a paired bootstrap of the images)."
@@ -50,6 +54,11 @@ class Method:
         return " or ".join(dict.fromkeys([*(run.usage.words for run in self.runs), *unknown]))
 
     @property
+    def encoder(self) -> str:
+        """Its checkpoints' network."""
+        return " or ".join(dict.fromkeys(network(run.config) for run in self.runs))
+
+    @property
     def images(self) -> str:
         """How many images its models were scored on."""
         counts = sorted(origin.images for origin in self.origins)
@@ -76,7 +85,8 @@ class Comparison:
     methods: Sequence[Method]
     metrics: tuple[str, ...]
     caption: str = ""
-    wide: bool = False
+    inches: float | None = None
+    """The width that was asked for."""
 
     def _blocks(self) -> dict[str, list[Method]]:
         return grouped(self.methods, lambda method: method.data)
@@ -104,7 +114,7 @@ class Comparison:
             yield "An oracle's weights were chosen on test data, so it is left out of that contest."
         runs = [run for method in self.methods for run in method.runs]
         if runs:
-            yield "The last column says where a checkpoint's training read bias labels."
+            yield "The last column says whether training, or the choice of step, used bias labels."
         if len({run.rule for run in runs}) > 1:
             kinds = grouped((m for m in self.methods if m.runs), lambda m: rules.described(m.runs))
             each = (f"{rule} for {listed(m.label for m in same)}" for rule, same in kinds.items())
@@ -124,6 +134,7 @@ class Comparison:
         blocks, shown = self._blocks(), self._shown()
         wanted = {
             "Images": any(len({m.images for m in same}) > 1 for same in blocks.values()),
+            "Encoder": any(len({m.encoder for m in same} - {""}) > 1 for same in blocks.values()),
             "Seeds": any(len(method.origins) > 1 for method in self.methods),
             "Bias labels": any(method.runs for method in self.methods),
         }
@@ -131,18 +142,19 @@ class Comparison:
 
         def row(method: Method, first: bool) -> Row:
             names = [method.data * first] * several + [method.label + " (oracle)" * method.oracle]
-            said = method.images, str(len(method.origins)), method.bias_labels
+            said = method.images, method.encoder, str(len(method.origins)), method.bias_labels
             about = dict(zip(wanted, said, strict=True))
             numbers = [cell_text(method.cells[metric]) for metric in shown]
             return [*map(CellText, names), *numbers, *(CellText(about[title]) for title in extra)]
 
+        header = [*["Data"] * several, "Model", *(METRICS[m].column for m in shown), *extra]
         return Sheet(
             name="table",
             caption=self._caption(),
-            header=[*["Data"] * several, "Model", *(METRICS[m].column for m in shown), *extra],
+            header=header,
             blocks=[[row(m, m is same[0]) for m in same] for same in blocks.values()],
             notes=list(self._notes()),
-            wide=self.wide,
+            wide=self.inches > 1.1 * WIDTHS["column"] if self.inches else len(header) > _NARROW,
             names=1 + several,
             ranked=False,
         )

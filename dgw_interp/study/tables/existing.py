@@ -20,6 +20,7 @@ from dgw_interp.stats.intervals import resampled_counts
 from dgw_interp.study.metrics.noise import RESAMPLES, Measured, clear_best
 from dgw_interp.study.metrics.registry import METRICS, USUAL, checked_metrics
 from dgw_interp.study.metrics.scores import Scores, v_scores
+from dgw_interp.study.run.plan import network
 from dgw_interp.study.stored import Kept
 from dgw_interp.study.tables.cells import Cell, chosen_by, filled, printed
 from dgw_interp.study.tables.comparison import Comparison, Method
@@ -96,7 +97,7 @@ def _method(data: str, label: str, seeds: Sequence[_Scored], metrics: Sequence[s
     cell = Cell(data=data, run=label, label=label, metric="", selection="", path=subjects[0].path)
     if len(runs) == len(seeds):
         numbers, config = tuple(run.config.seed for run in runs), runs[0].config
-        cell = replace(cell, seeds=numbers, steps=config.steps, encoder=config.encoder)
+        cell = replace(cell, seeds=numbers, steps=config.steps, encoder=network(config))
         cell = replace(cell, **chosen_by(runs))
     cells = {
         metric: filled(replace(cell, metric=metric), [each.value(metric) for each in seeds])
@@ -151,7 +152,7 @@ def compared(
         methods += [method for method, _ in block]
     for said in dict.fromkeys(refusals):
         warn(f"A V-score is left empty. {said}")
-    result = Comparison(methods, tuple(metrics), caption, wide=(look.inches or 0) > 3.5)
+    result = Comparison(methods, tuple(metrics), caption, look.inches)
     if lacking := result.undefined():
         unlabelled = all(entry.split.bias is None for entry in entries)
         cause = " Accuracies by group need bias labels (--bias-column)." * unlabelled
@@ -213,7 +214,7 @@ def table(
         caption: Replaces the usual one.
         names: New names for models, rows and data sets. Models with one new name share a row.
         order: The rows and data sets to put first.
-        width: With `page`, the LaTeX table spans both columns.
+        width: `column`, or `page` for a LaTeX table that spans both. By default, as it needs.
     """
     metrics, seed = checked_metrics(metrics), checked_seed(seed)
     limit = None if limit is None else whole_number("limit", limit, 1, 10**9)

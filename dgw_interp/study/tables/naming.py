@@ -43,7 +43,7 @@ def data_names(recipes: Sequence[DataSpec]) -> list[str]:
     for name, same in grouped(recipes, lambda recipe: recipe.name).items():
         options = [{k: v for k, v in r.to_dict().items() if k not in _SAME_IMAGES} for r in same]
         paths = [Path(each.pop("source")).parts for each in options]
-        depth = 0
+        depth = int(name in ("labels", "metadata"))  # Such a table is known by its folder.
         while len({parts[-1 - depth :] for parts in paths}) < len(set(paths)):
             depth += 1
         for recipe, parts, words in zip(same, paths, _differences(options), strict=True):
@@ -68,7 +68,7 @@ def _settings(subject: Subject) -> dict[str, Any]:
 
 def _checkpoint_names(subjects: Sequence[Subject]) -> dict[Subject, str]:
     """For checkpoints whose methods have one label."""
-    names = {}
+    names: dict[Subject, str] = {}
     methods = list(grouped(subjects, lambda subject: repr(_settings(subject))).values())
     differences = _differences([_settings(seeds[0]) for seeds in methods])
     for seeds, words in zip(methods, differences, strict=True):
