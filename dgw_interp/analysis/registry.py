@@ -148,6 +148,11 @@ BUILT_IN = (
             "bins": Option(
                 int, "The bins of every ECE but the pooled one (15).", low=1, high=10_000
             ),
+            "binning": Option(
+                Literal["auto", "equal-width", "equal-mass"],
+                "The bins of the diagrams. auto takes equal mass where bins of equal width would "
+                "give little more than one dot (auto).",
+            ),
             "resamples": Option(
                 int, "Bootstrap resamples; 0 leaves out the intervals (1000).", low=0
             ),

@@ -9,9 +9,7 @@ from matplotlib.axes import Axes
 
 from dgw_interp.config.look import Look
 from dgw_interp.plots import heatmap
-from dgw_interp.plots.parts import arrange, keys, layout, style, text
-
-_MOST_ANNOTATED = 16
+from dgw_interp.plots.parts import keys, layout, style, text
 
 
 def draw(
@@ -42,7 +40,7 @@ def draw(
             grid.shapes[groups] = float(np.clip(0.07 * len(down), 0.35, 0.8))
         if count > 1 and bias_names:
             grid.name_ticks(groups.xaxis, *_named(bias_names, across, look))
-            grid.label(groups.xaxis, attribute)
+            grid.label(groups.xaxis, attribute.capitalize() if attribute.islower() else attribute)
         grid.title(title)
         grid.caption(caption)
     return grid.drawn
@@ -90,13 +88,5 @@ def _classes(grid: layout.Panels, ax: Axes, table: np.ndarray) -> None:
 
 
 def _groups(grid: layout.Panels, ax: Axes, table: np.ndarray) -> None:
-    written = {"annot": max(table.shape) <= _MOST_ANNOTATED, "annot_kws": {"size": text.SMALL}}
-    heatmap.cells(ax, table, keys.colour_map("cividis", grid.look), 100, fmt=".0f", **written)
+    heatmap.cells(grid, ax, table, keys.colour_map("cividis", grid.look), 100, "{:.0f}".format)
     heatmap.colour_bar(grid, ax, "Accuracy (%)", [0, 50, 100])
-
-    def fit() -> None:
-        wide, tall = np.divide(arrange.inner(ax).size, table.shape[::-1])
-        for number in ax.texts:
-            number.set_visible(wide > 1.05 * text.width("100") and tall > text.line_height())
-
-    grid.fit(fit)

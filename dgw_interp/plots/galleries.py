@@ -36,14 +36,15 @@ def ranking(
     aligned = np.zeros(count, bool) if conflicting is None else ~conflicting[:count]
     colour = keys.colours(2, look)[1]
     with layout.panels(target, look, widest=columns, tallest=max(8, len(starts))) as grid:
-        under = [f"{name}\n{w:.3f}" for name, w in zip(names, weights, strict=True)]
+        values = [f"{w:.3f}" for w in weights]
+        alike = len(set(values[:count])) == 1
+        under = [name + f"\n{w}" * (not alike) for name, w in zip(names, values, strict=True)]
         frames = [colour if each else None for each in aligned]
         ranks = [str(start + 1) for start in starts]
         _gallery(grid, images[:count], columns, ranks, under=under, aspects=aspects, frames=frames)
         grid.label(grid.axes[0, 0].yaxis, "Rank")
-        key = (
-            f"The {count} images with the highest weight W under {title}, above their class and W."
-        )
+        key = f"The {count} images with the highest weight W under {title}, above their class"
+        key += f". For all of them, W rounds to {values[0]}." if alike else " and W."
         if aligned.any():
             key += f" A frame marks those that agree with the shortcut: {aligned.sum()} here."
         elif conflicting is not None:

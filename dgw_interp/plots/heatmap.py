@@ -1,6 +1,6 @@
 """CKA heatmaps on one scale from 0 to 1."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -12,9 +12,10 @@ from matplotlib.axis import Axis
 from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 
 from dgw_interp.config.look import Look
-from dgw_interp.plots.parts import arrange, keys, layout, style
+from dgw_interp.plots.parts import arrange, keys, layout, style, text
 
 _MOST_NAMED = 20
+_MOST_WRITTEN = 16
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def draw(target: style.Target, look: Look, heatmaps: Sequence[Heatmap], caption:
     sizes: dict[str, Any] = {"aspect": 1, "widest": 3, "natural": 4 if len(heatmaps) == 1 else 6.75}
     with layout.panels(target, look, rows, columns, count=len(heatmaps), **sizes) as grid:
         for at, (ax, one) in enumerate(zip(grid.axes.flat, heatmaps, strict=False)):
-            cells(ax, one.matrix, keys.colour_map("magma", look), 1)
+            cells(grid, ax, one.matrix, keys.colour_map("magma", look), 1, _similarity)
             ax.invert_yaxis()
             if grid.axes.size == 1:
                 ax.set_box_aspect(1)
@@ -52,12 +53,35 @@ def draw(target: style.Target, look: Look, heatmaps: Sequence[Heatmap], caption:
     return grid.drawn
 
 
-def cells(ax: Axes, values: np.ndarray, colours: str, most: float, **options: Any) -> None:
-    """A heatmap from 0 to `most`, with no ticks. Cells that are NaN are hatched."""
-    options |= {"xticklabels": False, "yticklabels": False, "cbar": False, "rasterized": True}
+def _similarity(value: float) -> str:
+    """Two decimals in the width of two digits, as correlations are often printed."""
+    return "1" if value >= 0.995 else f"{max(value, 0):.2f}"[-3:]
+
+
+def cells(
+    grid: layout.Panels,
+    ax: Axes,
+    values: np.ndarray,
+    colours: str,
+    most: float,
+    written: Callable[[float], str],
+) -> None:
+    """A heatmap from 0 to `most`, with its values if they fit. Cells that are NaN are hatched."""
+    options: dict[str, Any] = {"xticklabels": False, "yticklabels": False, "cbar": False}
+    options |= {"rasterized": True, "fmt": "", "annot_kws": {"size": text.SMALL}}
+    if max(values.shape) <= _MOST_WRITTEN:
+        options["annot"] = np.vectorize(written, [object])(np.nan_to_num(values))
     sns.heatmap(values, vmin=0, vmax=most, cmap=colours, ax=ax, **options)
     if np.isnan(values).any():
         ax.patch.set(hatch="//////", edgecolor="0.55", facecolor="white", linewidth=0)
+
+    def fit() -> None:
+        wide, tall = np.divide(arrange.inner(ax).size, values.shape[::-1])
+        needed = max((text.width(number.get_text()) for number in ax.texts), default=0)
+        for number in ax.texts:
+            number.set(visible=wide > 1.1 * needed and tall > text.line_height(), in_layout=False)
+
+    grid.fit(fit)
 
 
 def colour_bar(grid: layout.Panels, ax: Axes, label: str, ticks: Sequence[float]) -> None:

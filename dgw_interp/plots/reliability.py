@@ -1,7 +1,7 @@
 """Reliability diagrams, each above the counts of its bins."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from dgw_interp.stats.intervals import wilson_interval
 
 FEW = 20
 """A bin of fewer images is drawn faint, and no line passes through it."""
+_CROWDED = 0.9
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,42 @@ class Diagram:
 
     title: str
     curves: Mapping[str, Reliability]
+    binning: str = "auto"
+
+
+def by_mass(diagrams: Sequence[Diagram]) -> bool:
+    """Whether a figure has equal-mass bins. All its panels have the same kind.
+
+    Unasked, it has them if some curve would be little more than one dot, and they divide that dot.
+    """
+    curves = [curve for diagram in diagrams for curve in diagram.curves.values()]
+    pairs = [(curve.counts, curve.equal_mass.counts) for curve in curves if curve.equal_mass]
+    asked = {diagram.binning for diagram in diagrams}
+    if len(pairs) < len(curves) or "equal-width" in asked:
+        return False
+    return "equal-mass" in asked or any(
+        ((wide >= FEW).sum() == 1 or wide.max() >= _CROWDED * wide.sum())
+        and wide.max() > 2 * max(even.max(), FEW)
+        for wide, even in pairs
+    )
+
+
+def _joined(curve: Reliability) -> Reliability:
+    """The curve with neighbouring bins joined until each holds `FEW` images, or all there are."""
+    used, starts, held = curve.counts > 0, [0], 0
+    counts = curve.counts[used]
+    for at, count in enumerate(counts):
+        if held >= FEW and counts[at:].sum() >= FEW:
+            starts, held = [*starts, at], 0
+        held += count
+    sizes = np.add.reduceat(counts, starts)
+    return replace(
+        curve,
+        counts=sizes,
+        effective_counts=np.add.reduceat(curve.effective_counts[used], starts),
+        confidence=np.add.reduceat(counts * curve.confidence[used], starts) / sizes,
+        accuracy=np.add.reduceat(counts * curve.accuracy[used], starts) / sizes,
+    )
 
 
 def draw(
@@ -33,6 +70,7 @@ def draw(
 ) -> Any:
     """The diagrams in rows, with one scale for their counts."""
     rows, columns = layout.rows_of(target, look, len(diagrams), 0.9)
+    mass = by_mass(diagrams)
     most = max(curve.counts.max() for diagram in diagrams for curve in diagram.curves.values())
     looks: list[dict[str, Any]] = [
         {"color": colour, "marker": marker, "markersize": 2.8, "linewidth": 1}
@@ -46,11 +84,13 @@ def draw(
             style.dress(under)
             ax.plot([0, 1], [0, 1], color="0.55", linestyle="--", linewidth=0.6)
             for curve, drawn in zip(diagram.curves.values(), looks, strict=False):
-                _curve(ax, curve, drawn)
+                _curve(ax, _joined(curve.equal_mass) if mass and curve.equal_mass else curve, drawn)
                 _counts(under, curve, drawn["color"])
             _scales(ax, under, most, fine=grid.width / columns > 1.5, first=at % columns == 0)
-            errors = (f"{100 * curve.scores['ece']:.1f}" for curve in diagram.curves.values())
-            grid.heading(ax, diagram.title, f"ECE {' → '.join(errors)}%")
+            key, measure = ("ece_equal_mass", "Equal-mass ECE") if mass else ("ece", "ECE")
+            measure += "\n" if mass and grid.width / columns <= 1.5 else " "
+            errors = (f"{100 * curve.scores[key]:.1f}" for curve in diagram.curves.values())
+            grid.heading(ax, diagram.title, f"{measure}{' → '.join(errors)}%")
             grid.label(under.xaxis, "Confidence")
         labels = max((list(each.curves) for each in diagrams), key=len)
         if len(labels) > 1:
@@ -68,9 +108,8 @@ def _curve(ax: Axes, curve: Reliability, look: dict[str, Any]) -> None:
         ink: dict[str, Any] = (
             {"alpha": 0.4, "linestyle": "", "markerfacecolor": "white"} if faint else {}
         )
-        ax.vlines(
-            x, low[used], high[used], look["color"], linewidth=0.6, alpha=0.25 if faint else 1
-        )
+        bars = ax.vlines(x, low[used], high[used], look["color"], linewidth=0.6)
+        bars.set(alpha=0.25 if faint else 1, clip_on=False, in_layout=False)
         ax.plot(x, y, markeredgewidth=0.6, clip_on=False, in_layout=False, **look | ink)
     areas = 30 * curve.counts[full] / curve.counts.sum() + 4
     large: dict[str, Any] = {"marker": look["marker"], "clip_on": False, "in_layout": False}
@@ -100,7 +139,8 @@ def _scales(ax: Axes, under: Axes, most: int, *, fine: bool, first: bool) -> Non
     under.set(yscale="log", xlim=(0, 1), ylim=(0.5, 2 * max(most, top)))
     under.set_yticks([1, top], ["1", short_number(top)])
     under.yaxis.set_minor_locator(NullLocator())
-    ax.set(ylim=(0, 1), ylabel="Accuracy" * first)
+    ax.spines["left"].set_bounds(0, 1)  # The room above it keeps markers off the heading.
+    ax.set(ylim=(0, 1.03), ylabel="Accuracy" * first)
     under.set_ylabel("Images" * first)
     ax.tick_params(labelbottom=False)
     for each in (ax, under):

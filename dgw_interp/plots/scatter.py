@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from dgw_interp.config.look import Look
-from dgw_interp.plots.parts import arrange, keys, layout, style, text
+from dgw_interp.plots.parts import arrange, clusters, keys, layout, style, text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +92,8 @@ def _points(grid: layout.Panels, ax: Axes, scatter: Scatter) -> None:
         dots.set_sizes([np.clip(1900 * area / len(labels), 1, 14)])  # type: ignore[attr-defined]
 
     grid.fit(fit)
+    names = keys.shown_names(scatter.names, grid.look)
+    clusters.name(grid, ax, scatter.points[order], labels, names, [*colours.values()])
 
 
 def _legend(grid: layout.Panels, kind: str, names: Sequence[str], after: int) -> None:

@@ -65,10 +65,13 @@ def _top_label(p: Predictions, bins: int) -> _Terms:
     return _terms(p.confidence.astype(np.float64) - p.right, _bin(p.confidence, bins))
 
 
+def _equal_mass_bin(values: np.ndarray, bins: int) -> np.ndarray:
+    edges = np.sort(values)[(np.arange(1, bins) * len(values) - 1) // bins]
+    return np.searchsorted(edges, values)
+
+
 def _equal_mass(p: Predictions, bins: int) -> _Terms:
-    ordered = np.sort(p.confidence)
-    edges = ordered[(np.arange(1, bins) * len(ordered) - 1) // bins]
-    return _terms(p.confidence.astype(np.float64) - p.right, np.searchsorted(edges, p.confidence))
+    return _terms(p.confidence.astype(np.float64) - p.right, _equal_mass_bin(p.confidence, bins))
 
 
 def _classwise(p: Predictions, bins: int) -> _Terms:
@@ -192,6 +195,8 @@ class Reliability:
     confidence: np.ndarray
     """The mean in each equal-width bin, or NaN in an empty one. Likewise `accuracy`."""
     accuracy: np.ndarray
+    equal_mass: "Reliability | None" = None
+    """The same with the bins of `ece_equal_mass`."""
 
     @property
     def ece_chance(self) -> float:
@@ -217,24 +222,28 @@ def reliability(
     checked_settings(bins, resamples)
     terms = {name: metric(predictions, bins) for name, metric in _METRICS.items()}
     scores = {name: float(term.score()) for name, term in terms.items()}
-    place = _bin(predictions.confidence, bins)
-    counts = np.bincount(place, minlength=bins)
-    sizes = np.where(counts, counts, np.nan)
-    effective = counts.astype(float)
-    groups = np.arange(len(place)) if groups is None else groups
-    for at in np.flatnonzero(counts):
-        effective[at] /= design_effect(groups[place == at], predictions.right[place == at])
+    confidence, right = predictions.confidence, predictions.right
+    groups = np.arange(len(right)) if groups is None else groups
     intervals = _bootstrap(terms, scores, groups, resamples, seed)
     if intervals:
         intervals["accuracy"] = rate(predictions.right, groups=groups).interval
-    return Reliability(
-        scores=scores,
-        intervals=intervals,
-        effective_counts=effective,
-        counts=counts,
-        confidence=np.bincount(place, predictions.confidence, bins) / sizes,
-        accuracy=np.bincount(place, predictions.right, bins) / sizes,
-    )
+
+    def binned(place: np.ndarray, equal_mass: Reliability | None = None) -> Reliability:
+        counts = np.bincount(place, minlength=bins)
+        sizes, effective = np.where(counts, counts, np.nan), counts.astype(float)
+        for at in np.flatnonzero(counts):
+            effective[at] /= design_effect(groups[place == at], right[place == at])
+        return Reliability(
+            scores=scores,
+            intervals=intervals,
+            effective_counts=effective,
+            counts=counts,
+            confidence=np.bincount(place, confidence, bins) / sizes,
+            accuracy=np.bincount(place, right, bins) / sizes,
+            equal_mass=equal_mass,
+        )
+
+    return binned(_bin(confidence, bins), binned(_equal_mass_bin(confidence, bins)))
 
 
 def _bootstrap(

@@ -16,7 +16,7 @@ NAMES = {
     "Stage Subject TableMetric Variants Weighted Work as_split attribute audit calibration "
     "check_maps cka cka_panels configure dataset discover embed evaluate export load make_dataset "
     "masks metrics predict rank register_analysis register_encoder register_method "
-    "register_selection_rule register_table_metric repair swap train wrap",
+    "register_selection_rule register_table_metric repair swap table train wrap",
     "metrics": "linear_cka",
     "Batch": "images labels bias index step rng draw",
     "Config": "preset",
@@ -63,7 +63,7 @@ FLAGS = {
     "predict": ANALYSIS,
     "export": f"{MODEL} out force",
     "eval": ANALYSIS,
-    "calibration": f"{ANALYSIS} bins resamples",
+    "calibration": f"{ANALYSIS} bins binning resamples",
     "embed": f"{ANALYSIS} projection branch perplexity neighbours",
     "tsne": ANALYSIS,
     "cka": f"{ANALYSIS} layers first-branch kernel batch-size",
@@ -71,6 +71,7 @@ FLAGS = {
     "attribute": f"{ANALYSIS} methods branch images steps checks",
     "swap": f"{ANALYSIS} steps decoder decoder-split keep-bias",
     "rank": f"{ANALYSIS} images one-pass",
+    "table": f"{DATA} {MODEL} split limit device seed out width names order metrics",
     "study": "out runs dry-run render-only only limit width device workers slurm tensorboard",
 }
 SHIPPED = Path(__file__).parents[2] / "checkpoints"

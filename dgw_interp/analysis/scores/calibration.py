@@ -10,7 +10,7 @@ import numpy as np
 from dgw_interp.analysis.inputs import checked_seed, split_for
 from dgw_interp.analysis.result import Origin, Result, SideBySide, with_origin
 from dgw_interp.data import Dataset, Split
-from dgw_interp.errors import DGWError
+from dgw_interp.errors import DGWError, require
 from dgw_interp.files import plain
 from dgw_interp.models.adapt.compatibility import checked_logits
 from dgw_interp.models.base import Subject
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from dgw_interp.plots.reliability import Diagram
 
 _log = logging.getLogger("dgw_interp")
+BINNINGS = ("auto", "equal-width", "equal-mass")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -46,6 +47,8 @@ class Calibration(Result):
     bins: int
     resamples: int
     seed: int
+    binning: str = "auto"
+    """The bins of its diagrams."""
 
     @property
     def ece(self) -> float:
@@ -72,6 +75,7 @@ class Calibration(Result):
             "scaled": _subsets(self.scaled) if self.scaled else None,
             "settings": {
                 "bins": self.bins,
+                "binning": self.binning,
                 "resamples": self.resamples,
                 "seed": self.seed,
                 "validation": self.validation,
@@ -90,7 +94,7 @@ class Calibration(Result):
         shown = {"As trained": self.raw[subset]}
         if self.temperature is not None:
             shown["Temperature-scaled"] = self.scaled[subset]
-        return Diagram(title or self.origin.renamed(self.look).label, shown)
+        return Diagram(title or self.origin.renamed(self.look).label, shown, self.binning)
 
     def plot(self, ax: "Target" = None, *, subset: str | None = None, **options: Any) -> Any:
         """A reliability diagram of each subset; on a single axes, of `subset` or all images."""
@@ -103,7 +107,7 @@ class Calibration(Result):
         alone = subsets == ["all"]
         diagrams = [styled.diagram(name, None if alone else name.capitalize()) for name in subsets]
         label = self.origin.renamed(styled.look).label
-        caption = _caption([(styled, label)], subsets)
+        caption = _caption([(styled, label)], subsets, diagrams)
         return draw(ax, styled.look, diagrams, "" if alone else label, caption)
 
     def _rows(self) -> list[dict[str, Any]]:
@@ -133,11 +137,13 @@ class CalibrationPanels(SideBySide[Calibration]):
         styled = self.styled(**options)
         named = [(r, title or r.origin.renamed(r.look).label) for r, title in styled.titled()]
         diagrams = [result.diagram(self.subset, title) for result, title in named]
-        return draw(ax, styled.look, diagrams, "", _caption(named, [self.subset]))
+        return draw(ax, styled.look, diagrams, "", _caption(named, [self.subset], diagrams))
 
 
-def _caption(named: Sequence[tuple[Calibration, str]], subsets: Sequence[str]) -> str:
-    from dgw_interp.plots.reliability import FEW
+def _caption(
+    named: Sequence[tuple[Calibration, str]], subsets: Sequence[str], diagrams: Sequence["Diagram"]
+) -> str:
+    from dgw_interp.plots.reliability import FEW, by_mass
 
     results, first = [result for result, _ in named], named[0][0]
     data = ", ".join(dict.fromkeys(r.origin.renamed(r.look).sample for r in results))
@@ -145,13 +151,20 @@ def _caption(named: Sequence[tuple[Calibration, str]], subsets: Sequence[str]) -
     if counts:
         data += f" ({', '.join(counts)})" if len(subsets) > 1 else f", the {subsets[0]} ones only"
     whose = f" of {named[0][1]}" if len(named) == 1 else ""
+    mass = by_mass(diagrams)
     said = [
         f"Top-label calibration{whose} on {data}.",
-        "Points are equal-width bins with 95% Wilson intervals, larger for more images.",
-        "Under them are the bins' sizes, on a log scale.",
+        f"Points are equal-{'mass' if mass else 'width'} bins with 95% Wilson intervals, larger "
+        "for more images.",
+        f"Equal confidences share a bin, and bins of under {FEW} images are joined. Under them is "
+        "a histogram of the confidences, on a log scale."
+        if mass
+        else "Under them are the bins' sizes, on a log scale.",
     ]
     parts = [p[name] for r in results for p in (r.raw, r.scaled) if p for name in subsets]
-    if any(((part.counts > 0) & (part.counts < FEW)).any() for part in parts):
+    if mass:
+        parts = [part.equal_mass or part for part in parts]
+    elif any(((part.counts > 0) & (part.counts < FEW)).any() for part in parts):
         said.append(f"Faint bins hold under {FEW} images.")
     if fitted := [(r, name) for r, name in named if r.temperature is not None]:
         values = ", ".join(
@@ -169,16 +182,18 @@ def _caption(named: Sequence[tuple[Calibration, str]], subsets: Sequence[str]) -
 
 
 def _subsets(parts: dict[str, Reliability]) -> dict[str, Any]:
+    def bins(part: Reliability) -> dict[str, Any]:
+        found = {"count": part.counts, "confidence": part.confidence, "accuracy": part.accuracy}
+        return found | {"effective_count": part.effective_counts}
+
     def numbers(part: Reliability) -> dict[str, Any]:
-        bins = {"count": part.counts, "confidence": part.confidence, "accuracy": part.accuracy}
-        bins["effective_count"] = part.effective_counts
         return {
             "images": part.counts.sum(),
             **part.scores,
             "ece_chance": part.ece_chance,
             "intervals": part.intervals,
-            "bins": bins,
-        }
+            "bins": bins(part),
+        } | ({"equal_mass_bins": bins(part.equal_mass)} if part.equal_mass else {})
 
     others = {name: parts.get(name) for name in ("aligned", "conflicting")}
     return numbers(parts["all"]) | {name: part and numbers(part) for name, part in others.items()}
@@ -190,6 +205,7 @@ def calibration(
     *,
     validation: Any = None,
     bins: int = 15,
+    binning: str = "auto",
     resamples: int = 1000,
     seed: int = 0,
 ) -> Calibration:
@@ -200,9 +216,12 @@ def calibration(
         data: A split, a data set (for its test split), or anything that `as_split` takes.
         validation: The images to fit a temperature on. A data set brings its own.
         bins: For every ECE but the pooled one, which always has 10.
+        binning: The bins of the diagrams, `equal-width` or `equal-mass`. `auto` takes equal mass
+            where bins of equal width would give little more than one dot.
         resamples: For the bootstrap intervals; 0 leaves them out.
         seed: Seeds the bootstrap.
     """
+    require("binning", [binning], BINNINGS)
     settings = checked_settings(bins, resamples) | {"seed": checked_seed(seed)}
     subject = as_subject(model)
     split = split_for(subject, data)
@@ -240,6 +259,7 @@ def calibration(
         scaled=scaled,
         temperature=temperature,
         validation=fitted_on,
+        binning=binning,
         **settings,
     )
 

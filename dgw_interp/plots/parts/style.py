@@ -26,9 +26,10 @@ Target = Axes | Sequence[Axes] | np.ndarray | Figure | SubFigure | None
 FORMATS = ("png", "pdf", "svg")
 PALETTE = (
     *("#3f90da", "#ffa90e", "#bd1f01", "#94a4a2", "#832db6"),
-    *("#a96b59", "#e76300", "#b9ac70", "#717581", "#92dadd"),
+    *("#1b5f38", "#dc4c74", "#1a1a1a", "#1ce8ea", "#c8dc7c"),
 )
-"""Matplotlib's `petroff10`, designed to stay distinct under colour-vision deficiencies."""
+"""Five colours of matplotlib's `petroff10`, and five more that small dots tell apart better than
+its greys and browns. They stay distinct under simulated colour-vision deficiencies."""
 
 WARNING = "#b3001b"
 PAPER_FONT = "STIXGeneral"

@@ -47,18 +47,21 @@ def _reliabilities(values: Json | None) -> dict[str, Reliability]:
     parts = {"all": values} | {
         name: (values or {}).get(name) for name in ("aligned", "conflicting")
     }
-    return {
-        name: Reliability(
-            scores={key: part[key] for key in ("accuracy", "ece", *part["intervals"])},
-            intervals={key: tuple(pair) for key, pair in part["intervals"].items()},
-            counts=np.array(part["bins"]["count"]),
-            effective_counts=np.array(part["bins"].get("effective_count", part["bins"]["count"])),
-            confidence=np.array(part["bins"]["confidence"], float),
-            accuracy=np.array(part["bins"]["accuracy"], float),
-        )
-        for name, part in parts.items()
-        if part
-    }
+    return {name: _reliability(part) for name, part in parts.items() if part}
+
+
+def _reliability(part: Json, key: str = "bins") -> Reliability:
+    bins, finer = part[key], key == "bins" and "equal_mass_bins" in part
+    scores = ("accuracy", "ece", *part["intervals"], *["ece_equal_mass"] * finer)
+    return Reliability(
+        scores={name: part[name] for name in scores},
+        intervals={name: tuple(pair) for name, pair in part["intervals"].items()},
+        counts=np.array(bins["count"]),
+        effective_counts=np.array(bins.get("effective_count", bins["count"])),
+        confidence=np.array(bins["confidence"], float),
+        accuracy=np.array(bins["accuracy"], float),
+        equal_mass=_reliability(part, "equal_mass_bins") if finer else None,
+    )
 
 
 def _calibration(values: Json, labels: Sequence[str], options: Json, _: Images) -> Result:
