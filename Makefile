@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench check-gpu figures
+.PHONY: demo test lint bench check-gpu figures appendix
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -39,4 +39,8 @@ STUDIES ?= $(filter-out analyses/smoke.toml,$(wildcard analyses/*.toml))
 figures: .venv/installed
 	status=0; for file in $(STUDIES); do \
 		$(BIN)/dgw-interp study $$file --out figures/$$(basename $$file .toml) --runs runs || status=1; \
-	done; exit $$status
+	done; $(BIN)/python analyses/appendix.py || status=1; exit $$status
+
+# Writes figures/README.md from what is in figures/, and trains nothing.
+appendix:
+	$(PYTHON) analyses/appendix.py
