@@ -42,7 +42,7 @@ def trained(features: torch.Tensor, labels: torch.Tensor, seed: int) -> nn.Linea
     return head
 
 
-def run(name: str, folder: Path) -> None:
+def run(name: str, folder: Path, seeds: range) -> None:
     """Print one set's row."""
     options = {"size": real.SIDE, "mean": real.MEAN, "std": real.STD}
     subject = dgw.wrap(f"timm:{real.ARCHITECTURE}", weights=folder / "head.safetensors", **options)
@@ -57,7 +57,7 @@ def run(name: str, folder: Path) -> None:
         """Above 0 where it is right."""
         return head(new).diff()[:, 0].detach().numpy() * signs
 
-    heads = np.array([margins(trained(known, labels, seed)) for seed in range(2 * TRIALS)])
+    heads = np.array([margins(trained(known, labels, seed)) for seed in seeds])
     shortcut = margins(fit_linear(known, bias.long(), 2, weights=balanced(bias.long())))
     (grouping,) = by_labels(test, None)
     worst = min((rows for _, rows in grouping.filled()), key=lambda at: (heads[:, at] > 0).mean())
@@ -72,7 +72,7 @@ def run(name: str, folder: Path) -> None:
 
     def worsened(before: np.ndarray, after: np.ndarray, among: np.ndarray) -> np.ndarray:
         target = (before[among] > 0).mean() - LOSS
-        tried = (after + weight * shortcut for weight in np.arange(0, 10, 0.002))
+        tried = (after + weight * shortcut for weight in np.arange(0, 10, 0.005))
         return next(each for each in tried if (each[among] > 0).mean() <= target + 1e-9)
 
     rng, failed, changed = np.random.default_rng(0), np.zeros(3, int), []
@@ -93,15 +93,17 @@ def main() -> None:
     for folder in ("real", "photos", "work"):
         parser.add_argument(folder, type=Path)
     parser.add_argument("--only", nargs="+", default=SETS)
+    parser.add_argument("--seed", type=int, default=100, help="the limits were chosen on 0 to 79")
     options = parser.parse_args()
     cases = real.cases(options.real, options.photos)
+    seeds = range(options.seed, options.seed + 2 * TRIALS)
     print(
         f"| Set | Worst group, % | Its answers that a seed changes | Failed of {TRIALS}: as good "
         "| 15 points lost on the 100 images | On the group that they are drawn from |"
     )
     print("|---|--:|--:|--:|--:|--:|")
     for name in options.only:
-        run(name, real.prepared(name, cases[name], options.work))
+        run(name, real.prepared(name, cases[name], options.work), seeds)
 
 
 if __name__ == "__main__":

@@ -11,14 +11,13 @@ from scipy.special import ndtri
 
 from dgw_interp.auditing.answers import Answers, Paired
 from dgw_interp.auditing.groupings import Group, Grouping
-from dgw_interp.auditing.verdict.rules import THRESHOLD
 from dgw_interp.errors import DGWError
 from dgw_interp.messages import some
 from dgw_interp.stats.intervals import TAIL, Flags, Z, design_effect
 from dgw_interp.text import read_text
 from dgw_interp.validation import checked
 
-OVERALL_LOSS, GROUP_LOSS = 0.02, THRESHOLD
+OVERALL_LOSS, GROUP_LOSS = 0.02, 0.08
 """Smaller losses pass however sure they are, since retraining alone causes such."""
 FEWEST = 20
 """Fewer independent images than this can show hardly any loss."""
