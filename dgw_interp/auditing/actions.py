@@ -9,7 +9,7 @@ import numpy as np
 
 from dgw_interp.auditing.brief import FEWEST
 from dgw_interp.auditing.groupings import Grouping
-from dgw_interp.checking.result import Copy, DataCheck
+from dgw_interp.checking.result import DataCheck
 from dgw_interp.data import Split
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _EXAMPLES = 3
 class Action:
     """One row of the list. A group to collect has no path."""
 
-    action: Literal["collect", "remove", "check label"]
+    action: Literal["collect", "remove", "check label", "keep"]
     label: str
     detail: str
     path: str = ""
@@ -50,7 +50,7 @@ def actions(model: "ModelAudit") -> list[Action]:
         for action in _to_collect(model, grouping)
     ]
     if model.data_check:
-        found += _to_remove(model.data_check, model.source.dataset or model.source.split)
+        found += [*_to_remove(model.data_check), *_doubted(model.data_check)]
     return found
 
 
@@ -88,16 +88,8 @@ def _to_collect(model: "ModelAudit", grouping: Grouping) -> Iterator[Action]:
         )
 
 
-def _to_remove(checked: DataCheck, data: Any) -> Iterator[Action]:
+def _to_remove(checked: DataCheck) -> Iterator[Action]:
     """Each image that repeats one of another split. The training image of a set is kept."""
-    whole = data if isinstance(data, Split) else data.split("all")
-    rows = {name: row for row, name in enumerate(whole.paths or whole.files)}
-
-    def image(copy: Copy) -> tuple[Split, int]:
-        if rows:
-            return whole, rows[copy.path]
-        return data.split(copy.split), int(copy.path.removeprefix("image "))
-
     for _, (first, *others) in groupby(checked.copies, lambda copy: copy.set):
         for copy in (copy for copy in others if copy.split != first.split):
             other = f", labelled “{first.label}”" * (first.label != copy.label)
@@ -107,5 +99,20 @@ def _to_remove(checked: DataCheck, data: Any) -> Iterator[Action]:
                 split=copy.split,
                 label=copy.label,
                 detail=f"A {copy.kind} of {first.path} in {first.split}{other}.",
-                shown=(image(copy), image(first)),
+                shown=((checked.whole, copy.row), (checked.whole, first.row)),
             )
+
+
+def _doubted(checked: DataCheck) -> Iterator[Action]:
+    """The likely wrong labels, and then the rare images that could be mistaken for such."""
+    for at, doubt in enumerate((*checked.labels.suspects, *checked.labels.rare)):
+        wrong = at < len(checked.labels.suspects)
+        why = "looks like" if wrong else "a shortcut points to"
+        yield Action(
+            action="check label" if wrong else "keep",
+            path=doubt.path,
+            split=doubt.split,
+            label=doubt.label,
+            detail=f"Labelled “{doubt.label}”, but {why} “{doubt.suggested}”.",
+            shown=((checked.whole, doubt.row),),
+        )

@@ -14,6 +14,7 @@ from dgw_interp.analysis.inputs import checked_seed, field_for, split_for
 from dgw_interp.analysis.result import Origin, Result
 from dgw_interp.auditing import discovery
 from dgw_interp.auditing.answers import Answers
+from dgw_interp.auditing.data import checked
 from dgw_interp.auditing.gate import baseline as baselines
 from dgw_interp.auditing.gate.checks import checks, refuse_early
 from dgw_interp.auditing.gate.limits import Limits
@@ -24,7 +25,6 @@ from dgw_interp.auditing.result import Audit
 from dgw_interp.auditing.sources import Source, commands
 from dgw_interp.auditing.verdict import shortcut
 from dgw_interp.auditing.verdict.rules import decide
-from dgw_interp.checking.check import check_data
 from dgw_interp.checking.result import DataCheck
 from dgw_interp.data import Dataset, load_dataset
 from dgw_interp.errors import DGWError, require, unknown
@@ -166,14 +166,14 @@ def audit_sources(
     names = [source.subject.name for source in sources]
     before = baselines.read(limits.baseline, names) if limits.baseline else [None] * len(names)
     with recorded_warnings() as said:
-        checked = _data_checks(sources, plan)
-        models = [_audit_one(*each, plan) for each in zip(sources, checked, before, strict=True)]
+        models = [_audit_one(*each, plan) for each in zip(sources, before, strict=True)]
+        models = _with_data_checks(models, plan)
     with recorded_warnings() as noticed:
         compared = _compare(sources, models, plan)
 
     # A comparison shows every model the first one's images, so its warnings are not about verdicts.
     aside = [f"In comparing the models only: {w}" for w in noticed if w not in [*warned, *said]]
-    chosen = (DATA_CHECK,) * any(checked) + tuple(
+    chosen = (DATA_CHECK,) * any(model.data_check for model in models) + tuple(
         name for name, entry in entries.items() if any(plan.wants(entry, s) for s in sources)
     )
     return Audit(
@@ -252,21 +252,20 @@ class _Plan:
         )
 
 
-def _data_checks(sources: Sequence[Source], plan: _Plan) -> list[DataCheck | None]:
-    """That of each model's data. A planted bias is known, so by default that is not checked."""
-    done: dict[int, DataCheck] = {}
-    for source in sources:
-        data = source.dataset or source.split
-        wanted = not source.split.repaint if plan.named is None else DATA_CHECK in plan.named
-        if wanted and id(data) not in done:
-            note(f"Checking the images of {data.name}.")
-            done[id(data)] = check_data(data, limit=plan.limit, seed=plan.seed)
-    return [done.get(id(source.dataset or source.split)) for source in sources]
+def _with_data_checks(models: Sequence[ModelAudit], plan: _Plan) -> list[ModelAudit]:
+    """One for each data set. A planted bias is known, so by default its data is not checked."""
+    sharing: dict[object, list[ModelAudit]] = {}
+    for model in models:
+        source = model.source
+        if not source.split.repaint if plan.named is None else DATA_CHECK in plan.named:
+            sharing.setdefault(source.dataset or model.answers.keys, []).append(model)
+    found: dict[ModelAudit, DataCheck] = {}
+    for alike in sharing.values():
+        found |= dict.fromkeys(alike, checked(alike, plan.limit, plan.seed))
+    return [replace(model, data_check=found.get(model)) for model in models]
 
 
-def _audit_one(
-    source: Source, checked: DataCheck | None, baseline: baselines.Baseline | None, plan: _Plan
-) -> ModelAudit:
+def _audit_one(source: Source, baseline: baselines.Baseline | None, plan: _Plan) -> ModelAudit:
     subject, split = source.subject, source.split.sample(plan.limit, plan.seed)
     note(f"Auditing {subject.name} on {len(split):,} images of {split.name}.")
     evidence = shortcut.gather(subject, split, plan.seed, source.dataset)
@@ -314,7 +313,6 @@ def _audit_one(
         if field and field.labelled
         else None,
         cue_shift=discovery.cue_shift(found, split, field.split) if found and field else None,
-        data_check=checked,
         private=plan.private,
     )
     return replace(model, checks=list(checks(model, plan.limits, baseline)))

@@ -281,6 +281,10 @@ class Brief:
             said.append(f"{some(absent, 3)} in the field, which has no such images.")
         if not model.data_check:
             said.append("The data itself: confounds, copies and wrong labels.")
+        elif not len(labels := model.data_check.labels.ranking):
+            said.append("Wrong labels, which `dgw-interp data check` looks for.")
+        elif len(labels) < model.data_check.images:
+            said.append(f"The labels of {model.data_check.images - len(labels):,} of the images.")
         return [each for each in said if each]
 
     def _unsearched(self) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """`check_data`: from a data set to its confounds, copies and likely wrong labels."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +19,7 @@ from dgw_interp.messages import note
 from dgw_interp.views.scoring import score_views
 
 _IMAGES, _IN_A_CLASS, _SMALL = 4000, 50, 64
+Features = str | Callable[[Split], np.ndarray]
 
 
 def check_data(
@@ -26,7 +28,7 @@ def check_data(
     split: str = "train",
     limit: int | None = None,
     seed: int = 0,
-    backbone: str | None = None,
+    backbone: Features | None = None,
     device: str = "auto",
 ) -> DataCheck:
     """Find what gives the class away that should not, the copies, and likely wrong labels.
@@ -40,7 +42,7 @@ def check_data(
             the classes. By default 4,000, or 50 of each class if that is more.
         seed: Chooses the figure's examples. No finding depends on it.
         backbone: The pretrained network whose features find wrong labels, or `none`. By default,
-            DINOv2-small for images of over 64 pixels.
+            DINOv2-small for images of over 64 pixels. Or a function from a split to its features.
         device: Where it runs.
     """
     if limit is not None and limit < 1:
@@ -74,11 +76,13 @@ def check_data(
     )
 
 
-def _labels(split: Split, backbone: str | None, device: str) -> LabelCheck:
+def _labels(split: Split, backbone: Features | None, device: str) -> LabelCheck:
     if backbone == "none":
         return unchecked(split, "no backbone was asked for")
     if why := obstacle(split):
         return unchecked(split, why)
+    if callable(backbone):
+        return wrong_labels(split, backbone(split))
     if not backbone and max(split.size) <= _SMALL:
         return unchecked(split, f"images of at most {_SMALL} pixels need a --backbone to be named")
     from dgw_interp.devices import pick_device
