@@ -62,7 +62,7 @@ def ours(table: Path, controls: int) -> dict:
     from dgw_interp.views.scoring import score_views
 
     start = time.process_time()
-    result = dgw.check_data(table)
+    result = dgw.check_data(table, backbone="none")
     found = {
         "images": result.images,
         "tested": result.scores.images,
@@ -76,7 +76,7 @@ def ours(table: Path, controls: int) -> dict:
         return found
     sample, runs = replace(result.sample, source=result.sample.images), []
     for seed in range(1, controls + 1):
-        again = dgw.check_data(dgw.dataset(table, seed=seed), seed=seed)
+        again = dgw.check_data(dgw.dataset(table, seed=seed), seed=seed, backbone="none")
         shuffled = replace(sample, labels=np.random.default_rng(seed).permutation(sample.labels))
         part = sample.sample(round(0.8 * len(sample)), seed)
         flagged = (any(x.flagged for x in score_views(one).views) for one in (part, shuffled))

@@ -36,7 +36,7 @@ from dgw_interp.checking import labels as checking
 from dgw_interp.nn.backbones import Backbone
 from dgw_interp.tokens.cache import cached_tokens
 
-SETS = ("flowers", "corn-leaves", "grocery", "waterbirds")
+SETS = ("flowers", "corn-leaves", "waterbirds")
 STRENGTHS = (0.3, 3, 30, 300)
 
 
@@ -68,6 +68,7 @@ def trial(
     places, rows = np.full(len(split), len(split)), np.arange(len(split))
     places[ours.ranking] = np.arange(len(ours.ranking))
     found = {"ours": (np.isin(rows, [one.row for one in ours.suspects]), -places)}
+    found["ours, rare"] = np.isin(rows, [one.row for one in ours.rare]), -places
     found["neighbours"], losses, margins = datalab(labels, features=unit), {}, {}
     folds = StratifiedKFold(5, shuffle=True, random_state=0)
     for strength in STRENGTHS:
@@ -93,7 +94,9 @@ def summary(trials: list[dict]) -> dict:
     means = pd.DataFrame(trials).mean()
     table = pd.Series(means.to_numpy(), pd.MultiIndex.from_tuples(means.index)).unstack().round(3)
     theirs = table[~table.index.str.startswith(("ours", "tuned"))]
-    shown = table.loc[["ours", "tuned", "neighbours", "ours, as many as tuned"]].to_dict("index")
+    shown = table.loc[
+        ["ours", "ours, rare", "tuned", "neighbours", "ours, as many as tuned"]
+    ].to_dict("index")
     shown["oracle"] = {"ap": theirs.ap.max()} if "ap" in theirs else {}
     return shown | {"fewest_conflicting": theirs.conflicting.min()}
 

@@ -49,7 +49,7 @@ class LabelCheck:
     rare: tuple[Doubt, ...] = ()
     """Images that may look like another class only because a shortcut points to it."""
     ranking: np.ndarray
-    """The position of every image that was tested, starting with those of `suspects`."""
+    """The position of every tested image, from the least like its label. No cue is discounted."""
     untested: str = ""
     """What was left out, and why."""
 
@@ -145,7 +145,7 @@ def wrong_labels(data: Any, features: Array, *, keep: Array | None = None) -> La
     odds += np.log(found.noise / (1 - found.noise) / (len(classes) - 1))
     wrong = (odds > 0) & ~keep[rows]
     rare = ~wrong & (margins > 0) & (keep[rows] | (cues >= _TELLING))
-    order = np.lexsort((_support(found, labels), ~wrong))
+    order = np.argsort(_support(found, labels), kind="stable")
 
     def doubts(flags: np.ndarray) -> tuple[Doubt, ...]:
         return tuple(

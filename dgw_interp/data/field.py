@@ -86,7 +86,7 @@ def _from_path(path: Path, like: DataSpec | None, size: tuple[int, int] | None) 
 
 
 def _recipe(path: Path, like: DataSpec | None) -> DataSpec:
-    """The options of `like`, less the columns that the field's table lacks."""
+    """The options of `like`, less the columns that the field's table lacks or leaves empty."""
     recipe = DataSpec(source=str(path))
     if like and like.is_path:
         recipe = replace(recipe, **{name: getattr(like, name) for name in _CARRIED})
@@ -99,7 +99,7 @@ def _recipe(path: Path, like: DataSpec | None) -> DataSpec:
     asked, headings = columns.asked_for(like), {columns.NONE}
     with unsaid(), suppress(DGWError):  # The reader says what is wrong with it.
         read = read_table(table, lambda names: columns.known(names, asked), like.encoding)
-        headings |= set(map(key, read.names))
+        headings |= {key(name) for at, name in enumerate(read.names) if any(read.column(at))}
     named: dict[str, Any] = {
         f"{role}_column": asked[role]
         for role in ("path", "label", "group")

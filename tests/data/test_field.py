@@ -54,6 +54,8 @@ def test_labels_are_optional(read, tmp_path):
     with pytest.warns(dgw.DGWWarning, match="count as unlabelled"):
         field = read(table(tmp_path, ["path", "patient_id"], lambda n: [n // 2]))
     assert (field.class_names, len(set(field.group_ids))) == (UNLABELLED, 3)
+    with pytest.warns(dgw.DGWWarning, match="count as unlabelled"):
+        assert read(table(tmp_path, ["path", "kind"], lambda n: [""])).class_names == UNLABELLED
 
 
 def test_a_data_set_stands_for_all_its_images(read, tmp_path):

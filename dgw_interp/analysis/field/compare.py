@@ -32,7 +32,8 @@ def compare(
             f"{field.name} has only classes that {test.name} lacks: "
             f"{some(_names(sides, sides.in_field))}. Choose a --split or --data that has them."
         )
-    shifts, right = shifts_of(sides), sides.predictions == sides.classes
+    sample, rows = sides.sampled(IMAGES)
+    shifts, right = shifts_of(sample, rows, len(test)), sides.predictions == sides.classes
     expected, accuracy, drop = sides.compare(right) if scored else (None, None, None)
     plain = logits.astype(np.float64)
     plain[:, -1] += subject.offset
@@ -53,7 +54,7 @@ def compare(
         untested=_names(sides, ~sides.shared & sides.in_field),
         predicted=_predicted(sides),
         confidence=(test_mean, field_mean),
-        unfamiliar=_unfamiliar(subject, sides),
+        unfamiliar=_unfamiliar(subject, sample),
         shifts=shifts,
     )
 
@@ -83,9 +84,9 @@ def _parts(sides: Sides, shifts: tuple[Shift, ...]) -> Iterator[tuple[str, str, 
             rows = np.pad(cells == value, (len(sides.test), 0))
             parts.append(("column", f"{name} = {value or '(empty)'}", rows))
     for shift in (one for one in shifts[:1] if one.visible):
-        for side, words in ((True, "that"), (False, "other than those that")):
+        for side, words in ((True, shift.words), (False, shift.opposite)):
             rows = np.isin(np.arange(len(usable)), shift.rows[shift.holds == side])
-            parts.append(("cue", f"images {words} {shift.words}", rows))
+            parts.append(("cue", f"images that {words}", rows))
     for kind, where, rows in parts:
         if _FEWEST <= (rows & usable).sum() <= usable.sum() - _FEWEST:
             yield kind, where, rows & usable
@@ -107,8 +108,7 @@ def _predicted(sides: Sides) -> tuple[Change, ...]:
     return tuple(found)
 
 
-def _unfamiliar(subject: Subject, whole: Sides) -> Estimate | None:
-    sides = whole.sampled(IMAGES)[0]
+def _unfamiliar(subject: Subject, sides: Sides) -> Estimate | None:
     try:
         features = [
             subject.output("features", split.source, exact=True)

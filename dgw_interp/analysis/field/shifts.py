@@ -15,11 +15,11 @@ from dgw_interp.views.headers import file_views
 from dgw_interp.views.measures import View
 from dgw_interp.views.picture import picture_views
 
-IMAGES = 2000
+IMAGES = 1000
 """The most images of each side that are measured."""
 RISK = 0.01
 """A bound on the chance of reporting a shift where there is none."""
-_LEAST_SHIFT, _LEAST_CUE_SHIFT, _LEAST_CUE = 0.2, 0.05, 0.5
+_LEAST_SHIFT, _LEAST_CUE_SHIFT, _LEAST_CUE = 0.2, 0.1, 0.5
 _FEWEST, _NEIGHBOUR, _USUAL = 10, 3, 0.95
 
 
@@ -30,6 +30,8 @@ class Shift:
     view: str
     words: str
     """Completes "40% of the images ..."."""
+    opposite: str
+    """The words for the other images."""
     before: Estimate
     after: Estimate
     visible: bool
@@ -83,9 +85,11 @@ class Shift:
         return {key: getattr(self, key) for key in keys} | shares
 
 
-def shifts_of(whole: Sides) -> tuple[Shift, ...]:
-    """At most one for each view: first those that predictions go with, and last those of files."""
-    sides, rows = whole.sampled(IMAGES)
+def shifts_of(sides: Sides, rows: np.ndarray, tests: int) -> tuple[Shift, ...]:
+    """At most one for each view: first those that predictions go with, and last those of files.
+
+    `sides` holds those `rows` of `tests` test images followed by the field's.
+    """
     views, found = _views(sides), list[tuple[bool, bool, float, int, Shift]]()
     for view, visible in views:
         risk = RISK / (2 * len(views))
@@ -97,12 +101,13 @@ def shifts_of(whole: Sides) -> tuple[Shift, ...]:
         shift = Shift(
             view=view.name,
             words=view.measures[rule.measure].words(rule.threshold, rule.above),
+            opposite=view.measures[rule.measure].words(rule.threshold, not rule.above),
             before=before,
             after=after,
             visible=visible,
             rows=rows,
             holds=holds,
-            tests=len(whole.test),
+            tests=tests,
         )
         if cue:
             inside, test = np.isin(sides.predictions, cue.classes), ~sides.in_field
@@ -136,7 +141,7 @@ def _views(sides: Sides) -> list[tuple[View, bool]]:
 
 
 def _cue(view: View, sides: Sides, risk: float) -> Rule | None:
-    """The rule that best tells the predictions on test images apart, of those that have shifted."""
+    """The rule that best tells the predictions on test images apart, if it has shifted."""
     predicted = sides.predictions[~sides.in_field]
     classes = np.flatnonzero(np.bincount(predicted) >= _FEWEST)
     if len(classes) < 2:
@@ -144,14 +149,12 @@ def _cue(view: View, sides: Sides, risk: float) -> Rule | None:
     rows = np.flatnonzero(np.isin(predicted, classes))
     measures = [replace(measure, values=measure.values[rows]) for measure in view.measures]
     sample = Sample(np.searchsorted(classes, predicted[rows]), sides.units[rows])
-    cues = [rule for rule in rules(measures, sample, risk) if rule.least >= _LEAST_CUE]
-    # A weak cue that has shifted must not stand for a strong one that has not.
-    cues = [rule for rule in cues if rule.gap >= 0.9 * cues[0].gap]
-    for rule in cues:
-        fall = sides.compare(rule.holds(view.measures), tail=risk / (2 * len(cues)))[2]
-        if fall.beyond(_LEAST_CUE_SHIFT):
-            return replace(rule, classes=classes[rule.classes])
-    return None
+    rule = next((x for x in rules(measures, sample, risk) if x.least >= _LEAST_CUE), None)
+    if rule is None:
+        return None
+    fall = sides.compare(rule.holds(view.measures), tail=risk / 2)[2]
+    shifted = fall.beyond(0) and abs(fall.value) >= _LEAST_CUE_SHIFT
+    return replace(rule, classes=classes[rule.classes]) if shifted else None
 
 
 def _widest(view: View, sides: Sides, risk: float) -> Rule | None:

@@ -91,10 +91,11 @@ class Sides:
         return expected, rate(flags, groups=self.groups, where=after), fall
 
     def sampled(self, limit: int) -> tuple["Sides", np.ndarray]:
-        """At most `limit` images of each side, and their positions."""
+        """At most `limit` images of each side, decoded once, and their positions."""
         rng = np.random.default_rng(0)
         pools = (np.flatnonzero(self.shared & side) for side in (~self.in_field, self.in_field))
         test, field = (np.sort(rng.permutation(pool)[:limit]) for pool in pools)
         rows = np.concatenate([test, field])
         own = self.test.take(test), self.field.take(field - len(self.test))
-        return Sides(*own, self.predictions[rows]), rows
+        first, second = (replace(split, source=split.images) for split in own)
+        return Sides(first, second, self.predictions[rows]), rows
