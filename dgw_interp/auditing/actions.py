@@ -67,7 +67,7 @@ def _to_collect(model: "ModelAudit", grouping: Grouping) -> Iterator[Action]:
         for at, group in enumerate(groups)
         if group.against and group.label in present and (group.in_training or 0) < rare
     ]
-    for at in sorted(wanted, key=lambda at: (scores[at], groups[at].in_training or 0))[:_GROUPS]:
+    for at in sorted(wanted, key=lambda at: (scores[at], -sizes[at]))[:_GROUPS]:
         group, rows = groups[at], np.flatnonzero(grouping.member == at)
         said = [f"Collect {group.name}."]
         if group.in_training is not None:
@@ -107,12 +107,12 @@ def _doubted(checked: DataCheck) -> Iterator[Action]:
     """The likely wrong labels, and then the rare images that could be mistaken for such."""
     for at, doubt in enumerate((*checked.labels.suspects, *checked.labels.rare)):
         wrong = at < len(checked.labels.suspects)
-        why = "looks like" if wrong else "a shortcut points to"
+        caution = "" if wrong else ", perhaps only through a shortcut"
         yield Action(
             action="check label" if wrong else "keep",
             path=doubt.path,
             split=doubt.split,
             label=doubt.label,
-            detail=f"Labelled “{doubt.label}”, but {why} “{doubt.suggested}”.",
+            detail=f"Labelled “{doubt.label}”, but looks like “{doubt.suggested}”{caution}.",
             shown=((checked.whole, doubt.row),),
         )

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from dgw_interp import files
 from dgw_interp.auditing.sources import Source, commands
-from dgw_interp.messages import some
 
 if TYPE_CHECKING:
     from dgw_interp.auditing.model import ModelAudit
@@ -29,7 +28,7 @@ def steps(model: "ModelAudit") -> Iterator[Step]:
             "testing. Until then no repair can be trusted, since source and class are one."
         )
     elif groups := [action.group for action in model.actions if action.action == "collect"]:
-        yield Step(f"Collect more {some(groups, 2)}.")
+        yield Step(f"Collect more {', and '.join(groups[:2])}.")
     elif model.brief.confounds:
         yield Step("Collect each class under the same conditions as the others.")
     if step := next_step(model):

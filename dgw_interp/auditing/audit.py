@@ -27,6 +27,7 @@ from dgw_interp.auditing.verdict import shortcut
 from dgw_interp.auditing.verdict.rules import decide
 from dgw_interp.checking.result import DataCheck
 from dgw_interp.data import Dataset, load_dataset
+from dgw_interp.discovery.locators import SMALL
 from dgw_interp.errors import DGWError, require, unknown
 from dgw_interp.messages import note, unsaid
 from dgw_interp.models.adapt.compatibility import checked_logits
@@ -35,6 +36,7 @@ from dgw_interp.models.wrapped import Model, as_subject
 
 DATA_CHECK = "data-check"
 """Its name among the analyses."""
+_CKA_PHOTOGRAPHS = 128
 _HYPOTHESES = ("concept", "edit", "region")
 _SEARCH = (*_HYPOTHESES, "backbone", "words")
 
@@ -70,7 +72,7 @@ def audit(
             `attribute`, `embed`, `calibration`, `cka` and any other that runs unasked. With none,
             only the verdict on the bias labels.
         limit: The most images for anything. By default the verdict, `eval` and `calibration`
-            use all of them, and `masks`, `embed` and `cka` 2,000.
+            use all of them, and `masks`, `embed` and `cka` 2,000. For `cka`, 128 photographs.
         images: How many images `attribute` explains.
         seed: Seeds every random choice.
         search: Any of `discover`'s `concept`, `edit`, `region`, `backbone` and `words`, by name.
@@ -226,6 +228,11 @@ class _Plan:
             return not (self.hides(entry) or entry.unasked(source.subject, source.split))
         return entry.name in self.named and not self.hides(entry)
 
+    def most(self, entry: Analysis, source: Source) -> int | None:
+        """CKA passes every image again and keeps every layer, so it gets few photographs."""
+        costly = entry.name == "cka" and max(source.split.size) > SMALL
+        return self.limit or (_CKA_PHOTOGRAPHS if costly else entry.limit)
+
     def options(self, entry: Analysis) -> dict[str, Any]:
         if entry.name == "discover":
             return dict(self.search)
@@ -246,7 +253,7 @@ class _Plan:
             others=[other.subject for other in others],
             dataset=source.dataset,
             part=part,
-            limit=self.limit or entry.limit,
+            limit=self.most(entry, source),
             seed=self.seed,
             **options,
         )
@@ -355,7 +362,7 @@ def _commands(
             for source, model in zip(sources, models, strict=True)
             if name in model.results or (name in compared and name not in model.left_out)
         ]
-        most = plan.limit or entry.limit
+        most = plan.most(entry, ran[0]) if ran else None
         capped = {"limit": most} if most and any(len(each.split) > most for each in ran) else {}
         options = shared | capped | plan.options(entry) | (field if entry.takes_field else {})
         lines += commands(name, ran, options, together=entry.compares)

@@ -61,14 +61,14 @@ class Brief:
 
     @cached_property
     def groupings(self) -> list[Grouping]:
-        """Those by bias labels and by suspects. The one that the verdict is about comes first."""
+        """Those by bias labels and by the first suspect, starting with the verdict's own."""
         model = self.model
-        suspects = {cue.id for cue in model.discovery.suspects} if model.discovery else set()
+        leading = [cue.id for cue in model.discovery.suspects[:1]] if model.discovery else []
         first = ("cue", self.suspect.id) if self.suspect else ("labels", model.evidence.attribute)
         shown = [
             each
             for each in model.answers.groupings
-            if each.kind == "labels" or (each.kind == "cue" and each.name in suspects)
+            if each.kind == "labels" or (each.kind == "cue" and each.name in leading)
         ]
         return sorted(shown, key=lambda each: (each.kind, each.name) != first)
 
@@ -83,7 +83,7 @@ class Brief:
         if self.suspect and (grouping.kind, grouping.name) == ("cue", self.suspect.id):
             about = "this cue"
         return self._accuracy(
-            verb, f"Where {about} {verb} with the class", grouping.side(against=against)
+            verb, f"Where the class {verb} with {about}", grouping.side(against=against)
         )
 
     @cached_property
@@ -106,7 +106,8 @@ class Brief:
             key=lambda row: row[:3],
             default=None,
         )
-        if worst:
+        # Where the cue's own groups are too small, the lowest of the rest would only reassure.
+        if worst and (not self.groupings or any(row.estimate for row in rows[1:])):
             rows.append(self._accuracy("worst group", f"Lowest: {worst[3]}", worst[4]))
         if field := self.model.field:
             count = field.accuracy.images if field.accuracy else field.images

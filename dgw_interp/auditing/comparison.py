@@ -71,7 +71,7 @@ def _rows(paired: Paired) -> Iterator[Row]:
     for grouping in paired.groupings:
         for against, verb in ((False, "agrees"), (True, "disagrees")):
             if grouping.kind != "classes" and (rows := grouping.side(against=against)).any():
-                yield _row(paired, f"Where {grouping.about} {verb} with the class", rows)
+                yield _row(paired, f"Where the class {verb} with {grouping.about}", rows)
         if grouping.kind == "classes" and len(paired.groupings) > 1:
             continue
         filled = np.flatnonzero(grouping.sizes)

@@ -37,12 +37,13 @@ def verdict(found: Discovery) -> Verdict:
             remedy=remedy,
         )
     cue = found.suspects[0]
-    change = f"{100 * cue.effect:.0f} in 100"
-    cost = (
-        f"Changing only this cue turns {change} answers to the class that it goes with."
-        if cue.evidence == "edit"
-        else f"Among images of one class, this cue goes with a change in {change} answers."
-    )
+    change, only = f"{100 * cue.effect:.0f} in 100 answers", f"“{cue.classes[0]}”"
+    if cue.evidence == "groups":
+        cost = f"Among images of one class, this cue turns about {change} into {only}."
+    elif cue.classes[1:]:
+        cost = f"Giving images only this cue from another class turns {change} into that class."
+    else:
+        cost = f"Giving other images only this cue turns {change} into {only}."
     verdict = shortcut(cue.interval[0], reason, cost, cue.description)
     if cue.evidence == "groups":
         verdict = replace(verdict, headline=f"Seems to lean on {cue.description}")

@@ -19,7 +19,10 @@ from PIL import Image
 
 import dgw_interp as dgw
 from dgw_interp.auditing import discovery
+from dgw_interp.auditing.data import checked
 from dgw_interp.auditing.page import render
+from dgw_interp.checking import check
+from dgw_interp.checking.labels import Doubt, LabelCheck
 
 MARKUP = ("<script>document.title='ran'</script>", '"><img src="x"> {{ 7*7 }} ' + "w" * 60)
 ANALYSES = ("data-check", "discover")
@@ -151,6 +154,22 @@ def test_the_actions_are_a_table_with_paths_and_pictures_on_the_page(both, tmp_p
     assert copy["path"].endswith("secret-copy.png") and "secret-train-0.png" in copy["detail"]
     gallery = both.html().partition('class="gallery remove"')[2].partition("</ul>")[0]
     assert gallery.count("<img") == 2
+
+
+def test_an_image_against_the_shortcut_is_never_listed_as_a_wrong_label(both, monkeypatch):
+    def doubting_all(split, features):
+        assert features.shape == (len(split), 2)
+        doubts = tuple(Doubt(row, "", "", "", "", 1) for row in range(len(split)))
+        return LabelCheck(split=split, suspects=doubts, ranking=np.arange(len(split)))
+
+    monkeypatch.setattr(check, "wrong_labels", doubting_all)
+    made = replace(both.models[0], data_check=checked(both.models, 60, 0))
+    for kind, agrees in (("check label", True), ("keep", False)):
+        shown = [action.shown[0] for action in made.actions if action.action == kind]
+        # The stamp's pixels are the only black or white ones, and its class sorts second.
+        stamped = [np.ptp(whole.source[row][0, :8, :8]) > 240 for whole, row in shown]
+        labels = [whole.labels[row] for whole, row in shown]
+        assert set(np.equal(stamped, labels)) == {agrees}
 
 
 def test_a_private_audit_writes_no_image_and_no_path(data, tmp_path):
