@@ -55,7 +55,8 @@ def from_mistakes(found: Discovery, name: str) -> bool:
 
     Such a reader may single out the images that the model gets wrong, so it makes no groups.
     """
-    return found.candidates[name].detector.source is not found.search.survey.sample
+    detector = found.candidates[name].detector
+    return not isinstance(detector, Concept) and detector.source is not found.search.survey.sample
 
 
 def _is_readable(found: Discovery, name: str) -> bool:

@@ -46,16 +46,17 @@ def class_examples(found: Discovery, cue: Cue) -> list[Strip]:
     """
     if cue.kind == "edit" or from_mistakes(found, cue.id):
         return []
-    candidate, split, names = found.candidates[cue.id], found.division.proposing, found.class_names
-    pools, rng = candidate.detector.donors, np.random.default_rng(0)
+    candidate, names, rng = found.candidates[cue.id], found.class_names, np.random.default_rng(0)
+    source, pools = candidate.detector.source, candidate.detector.donors
     if candidate.personal:
-        pools = {label: np.flatnonzero(split.labels == label) for label in set(split.labels)}
-    pulls = cue.pull_by_class
+        pools = {label: np.flatnonzero(source.labels == label) for label in set(source.labels)}
+    pulls, aspect = cue.pull_by_class, float(np.median(found.division.proposing.aspects))
     labels = sorted(pools, key=lambda k: (k not in candidate.classes, -pulls.get(names[k], 0), k))
     count = _IN_A_STRIP * (1 if cue.evidence == "edit" else 2)
+    drawn = {label: rng.permutation(pools[label])[:count] for label in labels[:2]}
     return [
-        Strip(names[label], [tile(split, row) for row in rng.permutation(pools[label])[:count]])
-        for label in labels[:2]
+        Strip(names[label], [Tile(source.images[row], aspect) for row in rows])
+        for label, rows in drawn.items()
     ]
 
 
