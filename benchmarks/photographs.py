@@ -78,6 +78,8 @@ def trained(data: Dataset, folder: Path, method: str, choice: int, seed: int) ->
     """A run of one of the method's settings."""
     name, grid = METHODS[method]
     config = dgw.configure(name, data, backbone=PatchConfig.backbone, seed=seed, **grid[choice])
+    if method == "patch":  # It chooses nothing on validation images, and each costs two passes.
+        data = replace(data, validation=data.validation.sample(16))
     folder.mkdir(parents=True, exist_ok=True)
     return dgw.train(config, data, folder / f"{method}-{choice}-{seed}.safetensors", resume=True)
 

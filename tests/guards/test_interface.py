@@ -81,7 +81,7 @@ KEYS = {
     "info": "config data fingerprint class_names bias_names aligned_bias attributes backbone "
     "image_size step trained_steps stages selection rule smallest_group usage headline history "
     "format_version package_version training_splits training_bias_labels selection_split "
-    "selection_bias_labels",
+    "selection_bias_labels chosen",
     "eval --limit 40": f"{ORIGIN} {ACCURACIES} group_mean_accuracy groups",
     "calibration --limit 40 --resamples 20": f"{ORIGIN} ece ece_pooled ece_classwise "
     "ece_equal_mass ece_chance nll brier temperature scaled intervals aligned conflicting",

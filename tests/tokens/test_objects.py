@@ -2,46 +2,18 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_file
+from made_up_tokens import made_up
 
 from dgw_interp.config.patch import PatchConfig
-from dgw_interp.inference import Rows
 from dgw_interp.methods.patch.heads import Lesson, background_guess, intrinsic_head
 from dgw_interp.stats.maps import correlation
-from dgw_interp.tokens.cache import CachedTokens
 from dgw_interp.tokens.objects import fit_gate, pooled_regions
-
-SIDE, WIDTH = 8, 12
 
 
 def object_masks(gate, cached):
     return gate(cached.read("last")).detach().unflatten(1, cached.grid)
-
-
-def made_up(path, count=120, agreement=0.5, objects=True, seed=0):
-    """Axis 0 marks the object, and axis 1 its class. Axis 2 is the scene, which leaks into it."""
-    draw = torch.Generator().manual_seed(seed)
-    labels = torch.arange(count) % 2
-    scene = torch.where(torch.rand(count, generator=draw) < agreement, labels, 1 - labels)
-    masks = torch.zeros(count, SIDE, SIDE)
-    for mask in masks:
-        top, left = torch.randint(1, 4, (2,), generator=draw)
-        mask[top : top + 4, left : left + 4] = objects
-    inside = masks.flatten(1)
-    last, early = torch.randn(2, count, SIDE**2, WIDTH, generator=draw) * 0.5
-    looks = 2 * labels - 1 + 0.7 * torch.randn(count, generator=draw)
-    last[..., 0] += 4 * inside - 2
-    last[..., 1] += looks[:, None] * inside
-    last[..., 2] += (2 * scene - 1)[:, None] * (1 - 0.7 * inside)
-    early[..., 2] += (2 * scene - 1)[:, None] * (1 - inside)
-    attention = torch.rand(count, SIDE**2, generator=draw) ** 3 * (1 + 3 * inside)
-    save_file({"last": last.clone(), "early": early.clone(), "attention": attention}, path)
-    places = np.fromiter(((path, row) for row in range(count)), object)
-    rows = Rows(dict.fromkeys(("last", "early", "attention"), places), None)
-    return CachedTokens(rows, WIDTH, (SIDE, SIDE)), labels, masks.numpy()
 
 
 @pytest.mark.parametrize("rounds", [0, 1])

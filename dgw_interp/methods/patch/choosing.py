@@ -42,8 +42,9 @@ from dgw_interp.views.scoring import CONTENT_LIMIT
 PROBE = Choice("image", "none")
 _FREE = 0.01
 """The loss of class-balanced accuracy that counts as none."""
-_KEPT = 2 / 3
-"""The share of the probe's lead over guessing that must outlast a cue, or the cue is the class."""
+_KEPT = 1 / 3
+"""The share of the probe's lead over guessing that must outlast a cue, or the cue is the class.
+It is low, since a shortcut is itself much of that lead."""
 _TRIED = 2000
 """The most images in a cross-validation."""
 
