@@ -1,7 +1,8 @@
 """Judging a repair on real images that it was not fitted to, and never on edits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -17,7 +18,9 @@ FEWEST_DISAGREEING = 10
 _COLLAPSE = 0.25
 """A loss of class-balanced accuracy that no gain on other images makes up for."""
 _UNPROVEN = 0.1
-"""The same for a repair that shows no gain. Removing a cue costs a little where it was right."""
+"""The same for a gain that is not clear. Removing a cue costs a little where it was right."""
+_TOLERATED = 0.03
+"""The same where the images show no gain at all."""
 _FEWEST_IN_GROUP = 5
 
 Judgement = Literal["helped", "did not help", "harmed", "not judged"]
@@ -53,6 +56,9 @@ class Comparison:
     new: Labels
     seen: bool = False
     """Whether the original may know these images by heart, so that any change looks harmful."""
+    control: Labels | None = None
+    """For such images, the predictions of a last layer that was refitted without them, and with
+    the cue left in. It knows them no better than the repaired model does."""
 
     @property
     def before(self) -> Scores:
@@ -97,6 +103,48 @@ class Comparison:
         return Estimate.of_difference(value.mean(), below, above, np.sum(cells))
 
     @property
+    def worst_gain(self) -> Estimate:
+        """The rise in the lowest accuracy of any group, which may be another group afterwards.
+
+        It is at least what every group now has over the one that was worst, and at most what the
+        one that is now worst has over any.
+        """
+        groups = self.groups
+        old, new = zip(*map(self.rates, groups), strict=True)
+        was, now = (int(np.argmin([one.value for one in side])) for side in (old, new))
+
+        def rise(to: int, of: int) -> tuple[float, float]:
+            if to == of:
+                return self.gain([groups[to]]).interval
+            a, b = new[to], old[of]
+            below = np.hypot(a.value - a.low, b.high - b.value)
+            above = np.hypot(a.high - a.value, b.value - b.low)
+            return a.value - b.value - below, a.value - b.value + above
+
+        low = min(rise(at, was)[0] for at in range(len(groups)))
+        high = max(rise(now, at)[1] for at in range(len(groups)))
+        return Estimate(new[now].value - old[was].value, float(low), float(high), len(self.split))
+
+    @property
+    def gains(self) -> dict[str, Estimate]:
+        """What the judgement rests on: the rise in each of three accuracies."""
+        return {
+            "mean_class": self.gain(self.classes),
+            "mean_group": self.gain(self.groups),
+            "worst_group": self.worst_gain,
+        }
+
+    @property
+    def merit(self) -> float:
+        """By which repairs are ranked: the mean of the rises in mean and worst-group accuracy."""
+        return (self.gain(self.groups).value + self.worst_gain.value) / 2
+
+    @property
+    def can_tell(self) -> bool:
+        """Whether enough images disagree with the cue."""
+        return bool(self.against.sum() >= FEWEST_DISAGREEING)
+
+    @property
     def classes(self) -> list[Flags]:
         """The images of each class."""
         return [self.split.labels == label for label in np.unique(self.split.labels)]
@@ -121,26 +169,28 @@ class Comparison:
             for before, after in map(self.rates, self.classes)
         )
 
-    @property
+    @cached_property
     def judgement(self) -> Judgement:
         """Every class counts the same, and so does each side of the cue.
 
         A model that only guesses gains on one side just what it loses on the other, even where the
         images that disagree with the cue are simply the original's mistakes.
         """
-        over_groups, over_classes = self.gain(self.groups), self.gain(self.classes)
-        judged = self.against.sum() >= FEWEST_DISAGREEING
+        over_classes, over_groups, worst = self.gains.values()
         if over_classes.high < -_COLLAPSE or self.loses_a_class:
             return "harmed"
-        if judged and over_groups.low > 0:
+        worse = over_groups.high < 0 or worst.high < 0
+        better = over_groups.low > 0 or (worst.low > 0 and over_groups.value >= 0)
+        if self.can_tell and better and not worse:
             return "helped"
         if self.seen:
-            return "not judged"
-        if not judged:
-            return "harmed" if over_classes.high < -_UNPROVEN else "not judged"
-        return (
-            "harmed" if over_groups.high < 0 or over_classes.high < -_UNPROVEN else "did not help"
-        )
+            fair = self.control is not None and replace(self, old=self.control, seen=False)
+            return "harmed" if fair and fair.judgement == "harmed" else "not judged"
+        if over_classes.high < -(_UNPROVEN if over_groups.value > 0 else _TOLERATED):
+            return "harmed"
+        if not self.can_tell:
+            return "harmed" if over_groups.high < -_TOLERATED else "not judged"
+        return "harmed" if worse else "did not help"
 
     @property
     def why_not_judged(self) -> str:
