@@ -55,13 +55,7 @@ def run(name: str, folder: Path, models: list[str], seed: int, results: Path) ->
     """`discover` with its defaults. Its first half needs no model, and is shared."""
     data, search = dgw.dataset(folder / "blind.csv"), None
     for model in models:
-        subject = dgw.wrap(
-            f"timm:{real.ARCHITECTURE}",
-            weights=folder / f"{model}.safetensors",
-            size=real.SIDE,
-            mean=real.MEAN,
-            std=real.STD,
-        )
+        subject = real.subject(folder, model)
         splits = finding.splits_for(subject, data, "train")
         search = search or finding.searched(splits, subject, Settings(seed=seed))
         found = finding.tested(*search, data, subject)

@@ -16,6 +16,7 @@ from PIL import Image
 from safetensors.torch import save_file
 from torch import nn
 
+import dgw_interp as dgw
 from dgw_interp.stats.logistic import balanced, fit_linear
 
 ARCHITECTURE, SIDE, MODELS = "resnet18.a1_in1k", 168, ("head", "tuned")
@@ -110,6 +111,12 @@ def prepared(name: str, case: Case, work: Path) -> Path:
         blind = rows[rows.split != "test"].drop(columns="bias", errors="ignore")
         blind.to_csv(folder / "blind.csv", index=False)
     return folder
+
+
+def subject(folder: Path, model: str) -> dgw.Subject:
+    """One of the models of a prepared case."""
+    weights = folder / f"{model}.safetensors"
+    return dgw.wrap(f"timm:{ARCHITECTURE}", weights=weights, size=SIDE, mean=MEAN, std=STD)
 
 
 def _train(rows: pd.DataFrame, models: tuple[str, ...], folder: Path) -> None:

@@ -10,6 +10,7 @@ from rich.console import RenderableType
 
 from dgw_interp import outputs
 from dgw_interp.cli.analysis_options import DEFAULTS, AnalysisOptions, open_cases
+from dgw_interp.cli.data_options import FieldOption
 from dgw_interp.cli.discover import SEARCH, SearchOptions
 from dgw_interp.cli.reply import FAILED, Reply, percent, table
 from dgw_interp.errors import DGWError
@@ -17,6 +18,7 @@ from dgw_interp.files import safe_name
 from dgw_interp.flags import command_line
 
 if TYPE_CHECKING:
+    from dgw_interp.repairing.judging import Comparison
     from dgw_interp.repairing.result import Repair
 
 
@@ -41,9 +43,11 @@ def command(
     options: RepairOptions = _DEFAULTS,
     cue: Annotated[tuple[str, ...], Parameter(consume_multiple=True, show_default=False)] = (),
     bias_labels: Annotated[bool, Parameter(negative="--no-bias-labels")] = True,
-    layers: Literal["auto", "last", "all"] = "auto",
+    field: FieldOption = None,
+    layers: Literal["auto", "last", "stages", "all"] = "auto",
     steps: int | None = None,
     lr: float | None = None,
+    try_dgw: Annotated[bool, Parameter(negative="--no-try-dgw")] = True,
     search: SearchOptions = SEARCH,
     force: bool = False,
 ) -> Reply:
@@ -56,11 +60,13 @@ def command(
     bias_labels
         Remove the labelled bias, if there is one and no --cue. --no-bias-labels discovers instead.
     layers
-        Refit the last layer, or fine-tune all. auto fine-tunes if the last layer is not enough.
+        Refit the last layer, or fine-tune the last stages or all. auto goes as deep as is needed.
     steps
         Of fine-tuning. By default they suit the model's size.
     lr
         The learning rate of fine-tuning.
+    try_dgw
+        Where no repair helps on photographs, train patch DGW and say whether it does better.
     force
         Replace an existing file, unless it is the model's own.
     """
@@ -76,9 +82,11 @@ def command(
         case.dataset,
         cues=cue,
         bias_labels=bias_labels,
+        field=field,
         layers=layers,
         steps=steps,
         lr=lr,
+        try_dgw=try_dgw,
         limit=options.limit,
         **vars(search),
         seed=options.seed,
@@ -86,7 +94,7 @@ def command(
         force=force,
     )
     written = [made.file] if made.file else []
-    if made.removed:
+    if made.attempts:
         written += replace(options, out=beside).save([made])
     else:
         outputs.set_aside(outputs.figure_files(beside, safe_name(made.stem)))
@@ -117,24 +125,9 @@ def _check(options: RepairOptions) -> None:
 
 
 def _described(made: "Repair") -> list[RenderableType]:
-    if not made.removed:
-        return [made.summary, *(made.found.remarks if made.found else ())]
-    before, after, against = made.before, made.after, made.before.disagreeing_images
-    names = {
-        "accuracy": ("All", before.images),
-        "agreeing": ("Cue agrees with class", before.images - against),
-        "disagreeing": ("Cue disagrees", against),
-        "worst_class": ("Worst class", ""),
-        "worst_group": ("Worst labelled group", ""),
-    }
-    rows = [
-        [*names[key], percent(getattr(before, key)), percent(getattr(after, key))]
-        for key in names
-        if getattr(before, key) is not None and (against or key != "agreeing")
-    ]
-    shown: list[RenderableType] = [
-        table(["Test accuracy", "Images", "Before", "After"], rows, made.origin.label)
-    ]
+    if not made.attempts:
+        return [made.summary, *(made.found.remarks if made.found else ()), *made.advice]
+    shown: list[RenderableType] = [_accuracies(made)]
     if made.found and made.again:
         again = {cue.id: cue for cue in made.again.cues}
         pulls = [
@@ -144,3 +137,35 @@ def _described(made: "Repair") -> list[RenderableType]:
         ]
         shown += [table(["Pull or gap (points)", "Before", "After"], pulls)] if pulls else []
     return [*shown, made.summary, *made.remarks]
+
+
+def _accuracies(made: "Repair") -> RenderableType:
+    """With an interval for each gain that the judgement rests on."""
+
+    def row(name: str, of: "Comparison", key: str, images: object = "") -> list[object]:
+        gain = of.gains.get(key)
+        change = (
+            gain and f"{100 * gain.value:+z.1f} ({100 * gain.low:z.1f} to {100 * gain.high:z.1f})"
+        )
+        return [
+            name,
+            images,
+            *(percent(getattr(s, key)) for s in (of.before, of.after)),
+            change or "",
+        ]
+
+    test, images, against = made.test, made.before.images, made.before.disagreeing_images
+    rows = [row("All", test, "accuracy", images)]
+    if 0 < against < images:
+        rows.append(row("Cue agrees with class", test, "agreeing", images - against))
+        rows.append(row("Cue disagrees", test, "disagreeing", against))
+    rows += [row("Mean of classes", test, "mean_class"), row("Worst class", test, "worst_class")]
+    if against:
+        rows.append(row("Mean of groups", test, "mean_over_cue"))
+        rows.append(row("Worst group", test, "worst_over_cue"))
+    if made.before.worst_group is not None:
+        rows.append(row("Worst labelled group", test, "worst_group"))
+    if field := made.field:
+        rows.append(row("Field, mean of classes", field, "mean_class", len(field.split)))
+    columns = ["Test accuracy", "Images", "Before", "After", "Gain (95% interval)"]
+    return table(columns, rows, made.origin.label)

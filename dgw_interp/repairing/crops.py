@@ -1,5 +1,7 @@
 """Real crops of an image: tight round its object, and of its background alone."""
 
+from typing import NamedTuple, Self
+
 import numpy as np
 import torch
 from jaxtyping import Float
@@ -7,7 +9,7 @@ from scipy import ndimage
 from torch import Tensor
 from torchvision.ops import roi_align
 
-from dgw_interp.data import edits
+from dgw_interp.data import cache, edits, lazy
 from dgw_interp.data.edits import Masks
 from dgw_interp.data.split import Images
 
@@ -16,6 +18,24 @@ Boxes = Float[Tensor, "image 4"]
 
 _NARROWEST = 0.25
 """Of the image's side. A narrower crop is too blurred, at full size, to look real."""
+
+
+class Crops(NamedTuple):
+    """A crop of each of some images, made when it is read."""
+
+    rows: np.ndarray
+    source: lazy.Source
+
+    @classmethod
+    def of(cls, images: lazy.Source, boxes: Boxes) -> Self:
+        """Of those images that have a box."""
+        rows = np.flatnonzero(~boxes.isnan().any(1))
+        source = lazy.LazyImages(
+            (len(rows), *images.shape[1:]),
+            lambda at: cropped(images[rows[at]], boxes[rows[at]]),
+            lambda: cache.hashed(lazy.digest(images), cache.digest(boxes.numpy())),
+        )
+        return cls(rows, source)
 
 
 def cropped(images: Images, boxes: Boxes) -> Images:

@@ -39,6 +39,10 @@ class Scores:
     images: int
     disagreeing_images: int
     worst_class: float
+    mean_class: float
+    mean_over_cue: float
+    worst_over_cue: float
+    """The mean and the lowest accuracy of the groups by class and side of the cue."""
 
     def to_dict(self) -> dict[str, Any]:
         """The scores as JSON types."""
@@ -73,6 +77,9 @@ class Comparison:
     def _scores(self, predictions: Labels) -> Scores:
         split, against = self.split, self.against
         right = predictions == split.labels
+        classes, groups = (
+            [float(right[rows].mean()) for rows in cells] for cells in (self.classes, self.groups)
+        )
         worst = None
         if split.bias is not None:
             worst = group_accuracies(predictions, split.labels, split.bias)["worst_group_accuracy"]
@@ -81,7 +88,10 @@ class Comparison:
             agreeing=None if against.all() else float(right[~against].mean()),
             disagreeing=float(right[against].mean()) if against.any() else None,
             worst_group=worst,
-            worst_class=min(float(right[split.labels == k].mean()) for k in set(split.labels)),
+            worst_class=min(classes),
+            mean_class=float(np.mean(classes)),
+            mean_over_cue=float(np.mean(groups)),
+            worst_over_cue=min(groups),
             images=len(split),
             disagreeing_images=int(against.sum()),
         )
@@ -125,19 +135,19 @@ class Comparison:
         high = max(rise(now, at)[1] for at in range(len(groups)))
         return Estimate(new[now].value - old[was].value, float(low), float(high), len(self.split))
 
-    @property
+    @cached_property
     def gains(self) -> dict[str, Estimate]:
         """What the judgement rests on: the rise in each of three accuracies."""
         return {
             "mean_class": self.gain(self.classes),
-            "mean_group": self.gain(self.groups),
-            "worst_group": self.worst_gain,
+            "mean_over_cue": self.gain(self.groups),
+            "worst_over_cue": self.worst_gain,
         }
 
     @property
     def merit(self) -> float:
         """By which repairs are ranked: the mean of the rises in mean and worst-group accuracy."""
-        return (self.gain(self.groups).value + self.worst_gain.value) / 2
+        return (self.gains["mean_over_cue"].value + self.gains["worst_over_cue"].value) / 2
 
     @property
     def can_tell(self) -> bool:
@@ -149,7 +159,7 @@ class Comparison:
         """The images of each class."""
         return [self.split.labels == label for label in np.unique(self.split.labels)]
 
-    @property
+    @cached_property
     def groups(self) -> list[Flags]:
         """Each class's images on each side of the cue. A side's smallest groups are joined."""
         cells = []
@@ -169,6 +179,12 @@ class Comparison:
             for before, after in map(self.rates, self.classes)
         )
 
+    @property
+    def _beats_guessing(self) -> bool:
+        """In every group. Guessing, too, raises a group that the original always got wrong."""
+        chance = 1 / len(self.split.class_names)
+        return all(self.rates(rows)[1].low > chance for rows in self.groups)
+
     @cached_property
     def judgement(self) -> Judgement:
         """Every class counts the same, and so does each side of the cue.
@@ -180,7 +196,9 @@ class Comparison:
         if over_classes.high < -_COLLAPSE or self.loses_a_class:
             return "harmed"
         worse = over_groups.high < 0 or worst.high < 0
-        better = over_groups.low > 0 or (worst.low > 0 and over_groups.value >= 0)
+        better = over_groups.low > 0 or (
+            worst.low > 0 and over_groups.value >= 0 and self._beats_guessing
+        )
         if self.can_tell and better and not worse:
             return "helped"
         if self.seen:
@@ -191,6 +209,15 @@ class Comparison:
         if not self.can_tell:
             return "harmed" if over_groups.high < -_TOLERATED else "not judged"
         return "harmed" if worse else "did not help"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The judgement, the scores and the gains, as JSON types."""
+        return {
+            "judgement": self.judgement,
+            "before": self.before.to_dict(),
+            "after": self.after.to_dict(),
+            "gains": {name: gain.to_dict() for name, gain in self.gains.items()},
+        }
 
     @property
     def why_not_judged(self) -> str:

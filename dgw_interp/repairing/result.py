@@ -13,12 +13,17 @@ from dgw_interp.errors import DGWError
 from dgw_interp.messages import some
 from dgw_interp.models.base import Subject
 from dgw_interp.repairing import saving
+from dgw_interp.repairing.attempts import Attempt
 from dgw_interp.repairing.judging import Comparison, Judgement, Scores
 
 if TYPE_CHECKING:
     from dgw_interp.plots.parts.style import Target
 
-_DONE = {"last": "Refitting the last layer", "all": "Fine-tuning every layer"}
+_DONE = {
+    "last": "Refitting the last layer",
+    "stages": "Fine-tuning the last stages",
+    "all": "Fine-tuning every layer",
+}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -29,19 +34,25 @@ class Repair(Result):
     original: Subject
     attempt: Subject
     """The repaired copy, even if it is withheld."""
+    attempts: tuple[Attempt, ...] = ()
+    """Every copy that was made, from which validation chose that one."""
     removed: tuple[str, ...]
     """The ids of the cues, or the names of the labelled attributes. Empty if none was found."""
     source: str
     """`cues` or `bias labels`."""
     layers: str
-    """Which were trained: `last`, `all` or `none`."""
+    """Which were trained: `last`, `stages`, `all` or `none`."""
     validation: Comparison | None
     test: Comparison
+    field: Comparison | None = None
+    """On images from the field, each judged by a repair that it did not join."""
     found: Discovery | None
     again: Discovery | None
     """The cues as the original follows them, and as the repaired copy does."""
     caveats: tuple[str, ...] = ()
-    """Why the test images may not be unseen."""
+    """What the test and field images cannot show."""
+    advice: tuple[str, ...] = ()
+    """Where no repair helped: which images to collect, and whether patch DGW does better."""
     obstacle: str | None = None
     """Why no repair can be trusted, and which images would change that."""
     file: Path | None = None
@@ -53,7 +64,7 @@ class Repair(Result):
     @property
     def kept(self) -> bool:
         """Whether there is a repair, and validation shows no harm. Test images have no say."""
-        return bool(self.removed) and not (
+        return self.layers != "none" and not (
             self.validation and self.validation.judgement == "harmed"
         )
 
@@ -74,38 +85,46 @@ class Repair(Result):
 
     @property
     def outcome(self) -> Judgement | str:
-        """`nothing to repair`, `impossible`, `withheld`, or what the test images show: `helped`,
-        `did not help`, `harmed` or `not judged`.
+        """`nothing to repair`, `impossible`, `withheld`, or what unseen images show: `helped`,
+        `did not help`, `harmed` or `not judged`. Field images decide, unless test images show harm.
         """
-        if not self.removed:
+        if self.layers == "none":
             return "impossible" if self.obstacle else "nothing to repair"
-        return self.test.judgement if self.kept else "withheld"
+        if not self.kept:
+            return "withheld"
+        harmed = self.test.judgement == "harmed"
+        return (self.field if self.field and not harmed else self.test).judgement
 
     @property
     def summary(self) -> str:
         """What was done, and what came of it."""
-        if not self.removed:
+        if self.layers == "none":
             assert self.found is not None
             ending = self.obstacle or "There is nothing to repair, so the model is left as it is."
             return f"{self.found.summary} {ending}"
-        done = f"{_DONE[self.layers]} of {self.origin.label} against {some(self.removed)}"
+        done = f"{_DONE[self.layers]} of {self.origin.label}"
+        done += f" against {some(self.removed)}" if self.removed else ""
+        done += " with the field's images" if self.field else ""
         if not self.kept:
             assert self.validation is not None
             return f"{done} did harm, so it is withheld: {_changes(self.validation, 'validation')}."
         changes = _changes(self.test, "test")
+        if self.field:
+            changes = f"{_in_field(self.field)}; {changes}"
         return {
             "helped": f"{done} helped: {changes}.",
             "did not help": f"{done} did not clearly help: {changes}.",
             "harmed": f"{done} did harm, which validation did not show: {changes}.",
-            "not judged": f"{done} could not be judged on the test images, since "
-            f"{self.test.why_not_judged}: {changes}.",
-        }[self.test.judgement]
+            "not judged": f"{done} could not be judged, since "
+            f"{(self.field or self.test).why_not_judged}: {changes}.",
+        }[self.outcome]
 
     @property
     def remarks(self) -> list[str]:
         """What the summary leaves out."""
         said = []
-        if self.kept and (not self.validation or self.validation.judgement == "not judged"):
+        unchecked = not self.validation or self.validation.judgement == "not judged"
+        if self.kept and unchecked and not self.field:
             why = self.validation.why_not_judged if self.validation else "there are none"
             said.append(
                 f"Validation images could not judge the repair: {why}. It is kept unchecked."
@@ -121,7 +140,7 @@ class Repair(Result):
                     "Tested again, no cue is suspect. The repair learnt from such edits, so only "
                     "the real images show whether it helped."
                 )
-        return [*said, *self.caveats]
+        return [*said, *self.caveats, *self.advice]
 
     def save_model(self, out: str | PathLike[str], *, force: bool = False) -> Path:
         """Write the repaired weights: a state dict of the user's own module, or a checkpoint."""
@@ -131,11 +150,6 @@ class Repair(Result):
         return saving.write(self.attempt, self.test.split.class_names, path)
 
     def to_dict(self) -> dict[str, Any]:
-        validation = self.validation and {
-            "judgement": self.validation.judgement,
-            "before": self.validation.before.to_dict(),
-            "after": self.validation.after.to_dict(),
-        }
         names = ("summary", "remarks", "outcome", "kept", "source", "layers")
         return (
             self.origin.to_dict()
@@ -145,7 +159,10 @@ class Repair(Result):
                 "file": self.file and str(self.file),
                 "before": self.before.to_dict(),
                 "after": self.after.to_dict(),
-                "validation": validation,
+                "gains": self.test.to_dict()["gains"],
+                "validation": self.validation and self.validation.to_dict(),
+                "field": self.field and self.field.to_dict(),
+                "attempts": [attempt.to_dict() for attempt in self.attempts],
                 "cues_before": self.found and [cue.to_dict() for cue in self.found.cues],
                 "cues_after": self.again and [cue.to_dict() for cue in self.again.cues],
             }
@@ -168,6 +185,10 @@ class Repair(Result):
             )
             for name, rows in sets.items()
         ]
+        if field := self.field:
+            rates = field.rates(field.against)
+            name = f"Field ({len(field.split):,})"
+            accuracies.append(Change(name, *((r.value, r.low, r.high) for r in rates)))
         after = {cue.id: cue for cue in self.again.cues} if self.again else {}
         pulls = [
             Change(self.look.name(cue.id), *((c.pull, *c.interval) for c in (cue, after[cue.id])))
@@ -189,8 +210,21 @@ def _changes(comparison: Comparison, part: str) -> str:
 
     whole = f"all {before.images:,}"
     if not before.disagreeing_images:
-        return f"on {whole} {part} images, accuracy went {change('accuracy')}"
+        return f"on {whole} {part} images, mean class accuracy went {change('mean_class')}"
+    if not comparison.can_tell:
+        return (
+            f"on {whole} {part} images, mean class accuracy went {change('mean_class')}, and on "
+            f"the {before.disagreeing_images} whose cue and class disagree {change('disagreeing')}"
+        )
     return (
         f"on the {before.disagreeing_images:,} {part} images whose cue and class disagree, "
-        f"accuracy went {change('disagreeing')}, and on {whole} {change('accuracy')}"
+        f"accuracy went {change('disagreeing')}, in the worst group {change('worst_over_cue')}, "
+        f"and on {whole} {change('accuracy')}"
+    )
+
+
+def _in_field(field: Comparison) -> str:
+    return (
+        f"on {len(field.split):,} field images, each left out of the repair that it judged, mean "
+        f"class accuracy went from {field.before.mean_class:.1%} to {field.after.mean_class:.1%}"
     )

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from dgw_interp.discovery.candidate import Candidate, scrambled
 from dgw_interp.discovery.detectors import penalty_for
 from dgw_interp.discovery.evidence import trial
 from dgw_interp.discovery.search import Search
+from dgw_interp.repairing.crops import Crops, around, beside
 from dgw_interp.stats.logistic import cross_fitted
 
 Offsets = Float[Tensor, "image classes"]
@@ -25,21 +27,27 @@ _FEWEST_PAIRS = 100
 _BATCH = 50
 _FLOOR = 1e-3
 """No cue is believed to rule a class out more surely than this."""
-_ROUGH = 0.5
-"""The weight of a cue that cannot be cleanly cut from the object. Its reader sees some real
-evidence too, and at full weight would teach the model to ignore that."""
 
 
 class Shortcut(ABC):
     """A shortcut, as it is in one training split."""
 
     names: tuple[str, ...]
+    phrase: str
+    """The same in words, such as "the background"."""
     source: str
     """`cues` or `bias labels`."""
+    is_rough = False
+    """Whether it cannot be cleanly cut from the object, so that its reader sees real evidence."""
     editable: bool
     """Whether `scramble` changes anything."""
     trainable: bool
-    """Whether there is a sound way to train every layer against it."""
+    """Whether there is a sound way to train more than the last layer against it."""
+
+    @property
+    def crops(self) -> tuple[Crops, Crops] | None:
+        """Where it is the background: crops of the objects, and of the backgrounds alone."""
+        return None
 
     @abstractmethod
     def offsets(self, *, scrambled: bool = False) -> Offsets:
@@ -69,8 +77,23 @@ class Cues(Shortcut):
     def __init__(self, search: Search, cues: Sequence[Candidate], train: Split) -> None:
         self.search, self.cues, self.train = search, cues, train
         self.locator, self.names = search.locator_for(cues), tuple(cue.id for cue in cues)
-        self.editable = self.trainable = any(cue.faithful for cue in cues)
+        self.phrase = " or ".join(cue.phrase for cue in cues)
+        self.editable = any(cue.faithful for cue in cues)
+        self.is_rough = any(cue.edit and not cue.faithful for cue in cues)
+        self._around_objects = not (self.locator.no_object or self.locator.blank) and any(
+            cue.kind in ("background", "frame") for cue in cues
+        )
+        self.trainable = self.editable or self._around_objects
         self._read: dict[str, Offsets] = {}
+        self._against: dict[Split, np.ndarray] = {}
+
+    @cached_property
+    def crops(self) -> tuple[Crops, Crops] | None:
+        if not self._around_objects:
+            return None
+        objects = torch.cat([piece.object for piece in self.locator.pieces(self.train)])
+        source = self.train.source
+        return Crops.of(source, around(objects)), Crops.of(source, beside(objects))
 
     def offsets(self, *, scrambled: bool = False) -> Offsets:
         cues = [cue for cue in self.cues if not (scrambled and cue.faithful)]
@@ -85,8 +108,7 @@ class Cues(Shortcut):
                 self._read[cue.id] = self._crossed(torch.cat(parts))
         read = [self._read[cue.id] for cue in cues]
         # Cues that go together say the same thing, so their opinions are weighed and not added.
-        opinion = read[0] if len(read) == 1 else self._crossed(torch.cat(read, 1))
-        return _ROUGH * opinion if any(c.edit and not c.faithful for c in cues) else opinion
+        return read[0] if len(read) == 1 else self._crossed(torch.cat(read, 1))
 
     def _crossed(self, evidence: Tensor) -> Offsets:
         labels, classes = torch.tensor(self.train.labels), len(self.train.class_names)
@@ -98,10 +120,12 @@ class Cues(Shortcut):
         return (cross_fitted(evidence, labels, classes, **options).exp() + _FLOOR).log()  # type: ignore[arg-type]
 
     def disagrees(self, split: Split) -> Bool[np.ndarray, " image"]:
-        pieces = self.locator.pieces(split)
-        return np.concatenate(
-            [np.any([c.detector.disagrees(p) for c in self.cues], 0) for p in pieces]
-        )
+        if split not in self._against:
+            pieces = self.locator.pieces(split)
+            self._against[split] = np.concatenate(
+                [np.any([c.detector.disagrees(p) for c in self.cues], 0) for p in pieces]
+            )
+        return self._against[split]
 
     def pairs(self, rng: np.random.Generator) -> Pairs:
         drawn = np.sort(rng.permutation(len(self.train))[: 2 * _PAIRS])
@@ -127,6 +151,7 @@ class Labelled(Shortcut):
 
     def __init__(self, train: Split) -> None:
         self.train, self.names = train, tuple(train.attributes)
+        self.phrase = " or ".join(self.names)
         self.editable = train.repaint is not None
 
     def offsets(self, *, scrambled: bool = False) -> Offsets:

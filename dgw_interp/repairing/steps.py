@@ -1,21 +1,19 @@
-"""`repair`: choose what to remove, refit or fine-tune a copy, judge it, and test the cues again."""
+"""`repair`: choose what to remove, make attempts, judge the best, and test the cues again."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, get_args
 
 import numpy as np
-from torch import Tensor, nn
 
+from dgw_interp.analysis.inputs import field_for
 from dgw_interp.analysis.result import Origin
 from dgw_interp.data import Dataset, Split, make_dataset
+from dgw_interp.data.split import UNLABELLED
 from dgw_interp.discovery import finding
-from dgw_interp.discovery.candidate import Candidate
-from dgw_interp.discovery.evidence.trial import Predict
 from dgw_interp.discovery.result import Discovery
-from dgw_interp.discovery.search import Search
 from dgw_interp.discovery.settings import Settings
 from dgw_interp.errors import DGWError, unknown
 from dgw_interp.files import unused
@@ -25,19 +23,12 @@ from dgw_interp.models.base import Subject
 from dgw_interp.models.seen import drawn_blindly, why_seen
 from dgw_interp.models.wrapped import Model, as_subject
 from dgw_interp.outputs import existing, set_aside
-from dgw_interp.repairing import saving
-from dgw_interp.repairing.finetune import finetuned, is_small
-from dgw_interp.repairing.head import refit
-from dgw_interp.repairing.judging import FEWEST_DISAGREEING, Comparison
+from dgw_interp.repairing import advice, choice, saving
+from dgw_interp.repairing.attempts import Layers, Repairer, old_head
+from dgw_interp.repairing.finetune import has_stages
+from dgw_interp.repairing.judging import FEWEST_DISAGREEING
 from dgw_interp.repairing.result import Repair
 from dgw_interp.repairing.shortcuts import Cues, Labelled, Shortcut
-
-Layers = Literal["auto", "last", "all"]
-_WIDEST = 8192
-"""Refitting holds several square matrices of this side, and decomposes one."""
-_LACKING = {True: 0.05, False: 0.3}
-"""For a small model and a large one, the accuracy that a new last layer may still lose against the
-cue before every layer is trained."""
 
 
 def repair(
@@ -47,9 +38,11 @@ def repair(
     *,
     cues: Sequence[str] | str = (),
     bias_labels: bool = True,
+    field: Any = None,
     layers: Layers = "auto",
     steps: int | None = None,
     lr: float | None = None,
+    try_dgw: bool = True,
     limit: int | None = None,
     backbone: str | None = None,
     words: str | None = None,
@@ -69,9 +62,13 @@ def repair(
         cues: The ids or kinds of the cues to remove, in place of the suspects.
         bias_labels: Without `found` or `cues`, whether to remove the attributes that the training
             images have labels for. Otherwise, or if there are none, it discovers first.
-        layers: `last` refits the last layer, and `all` fine-tunes the whole model. `auto` does the
-            first, and then the second if the features lack what is needed.
+        field: Labelled images from where the model will be used, as a path or a data set. They
+            join the repair, and each is judged by a repair that was made without it.
+        layers: `last` refits the last layer, `stages` fine-tunes the last stages, and `all` the
+            whole model. `auto` does the first, and goes deeper if that is not enough.
         steps: With `lr`, of fine-tuning. By default they suit the model's size.
+        try_dgw: Where no repair helps on photographs, whether to train patch DGW and say if it does
+            better on the validation images.
         limit: With `backbone`, `words`, `concept`, `edit`, `region` and `seed`, as for `discover`.
             The repair uses every training image.
         out: A `.safetensors` file for a model that is fit to ship. `force` replaces one.
@@ -89,7 +86,8 @@ def repair(
     _check(layers, steps, lr)
     data = data if isinstance(data, Dataset) else make_dataset(data, seed=seed)
     inputs = subject.read_from + data.train.read_from + existing([backbone, words])
-    target = None if out is None else saving.check_target(out, inputs, force=force)
+    if out is not None:
+        saving.check_target(out, inputs, force=force)
     data.check_trainable()
     train, validation, test = (
         prepare(subject, part, data, scored=False) if len(part) else part
@@ -97,75 +95,69 @@ def repair(
     )
     checked_logits(subject, train.sample(8))
     _check_classes(subject, train)
-    examples, original = subject.pixels(train.source[:3]), finding.predictor(subject)
-    old_head = _head(subject, examples)
-    if layers == "last" and isinstance(old_head, str):
-        raise DGWError(f"{old_head} Here, pass --layers all.")
+    outside = None if field is None else _checked_field(field_for(subject, field, data))
+    inputs += outside.read_from if outside else ()
+    target = None if out is None else saving.check_target(out, inputs, force=force)
+    head = old_head(subject, train)
+    if layers == "last" and isinstance(head, str):
+        raise DGWError(f"{head} Here, pass --layers all.")
+    if layers == "stages" and not has_stages(subject):
+        raise DGWError(f"{subject.name} has no stages to train apart. Pass --layers last or all.")
 
     named = (cues,) if isinstance(cues, str) else tuple(cues)
     if why := drawn_blindly(subject, test):
-        note(f"{why} They can show that a repair helps, but hardly that it harms.")
+        note(
+            f"{why} They are held back from the repair, and can show whether removing the cue "
+            "helps, but not whether the model stays as good on new images. If you have unseen "
+            "images, put them in validation and test splits."
+        )
     shortcut: Shortcut | None
     obstacle = None
     own = bool(concept or edit or region)
     if found is None and not (named or own) and bias_labels and train.bias is not None:
         shortcut = Labelled(train)
     else:
-        found, chosen = _discovered(subject, data, found, named, settings)
+        found, chosen = choice.discovered(subject, data, found, named, settings)
         obstacle = None if named else found.obstacle
         shortcut = Cues(found.search, chosen, train) if chosen and not obstacle else None
 
-    def compared(split: Split, predict: Predict) -> Comparison | None:
-        if not len(split):
-            return None
-        against = shortcut.disagrees(split) if shortcut else None
-        against = np.zeros(len(split), bool) if against is None else against
-        old = original(split.images)
-        new, seen = predict(split.images), drawn_blindly(subject, split) is not None
-        return Comparison(split=split, against=against, old=old, new=new, seen=seen)
-
-    fixed, predict, changed = subject, original, "none"
-    if shortcut and layers != "all" and not isinstance(old_head, str):
-        note(f"Refitting the last layer against {', '.join(shortcut.names)}")
-        head, lost = refit(subject, old_head, shortcut, train, np.random.default_rng(seed))
-        fixed, changed = subject.with_head(head, examples), "last"
-        predict = finding.predictor(fixed)
-        if (
-            layers == "auto"
-            and shortcut.trainable
-            and _lacks(subject, lost, compared(validation, predict))
-        ):
-            note("The features lack what a last layer would need.")
-            other = finetuned(subject, shortcut, train, steps, lr, seed)
-            if not _worse(
-                compared(validation, finding.predictor(other)), compared(validation, predict)
-            ):
-                fixed, predict, changed = other, finding.predictor(other), "all"
-    elif shortcut:
-        fixed = finetuned(subject, shortcut, train, steps, lr, seed)
-        predict, changed = finding.predictor(fixed), "all"
-
-    if shortcut:
+    repairer = Repairer(
+        subject=subject,
+        head=None if isinstance(head, str) else head,
+        shortcut=shortcut,
+        train=train,
+        validation=validation,
+        field=outside,
+        steps=steps,
+        lr=lr,
+        seed=seed,
+    )
+    attempts, best = repairer.attempts(layers) if shortcut or outside else ([], None)
+    fixed, source = best.subject if best else subject, shortcut.source if shortcut else "cues"
+    if best:
         fixed.name, fixed.sample_weights = f"{subject.name}-repaired", None
-        fixed.record = saving.repaired_record(subject.record, shortcut.source)
+        fixed.record = saving.repaired_record(subject.record, source)
         note("Comparing the two models on the test images")
-    tested = compared(test, predict)
+    tested = repairer.compared(test, fixed)
     assert tested is not None
     made = Repair(
         origin=Origin.of(subject, test),
         original=subject,
         attempt=fixed,
-        removed=shortcut.names if shortcut else (),
-        source=shortcut.source if shortcut else "cues",
-        layers=changed,
-        validation=compared(validation, predict),
+        attempts=tuple(attempts),
+        removed=shortcut.names if shortcut and best and best.fit.strength else (),
+        source=source,
+        layers=best.layers if best else "none",
+        validation=best.validation if best else repairer.compared(validation, subject),
         test=tested,
+        field=best and repairer.in_field(best),
         found=found,
-        again=finding.retested(found, fixed) if found and shortcut else None,
-        caveats=_caveats(subject, data, found) if shortcut else (),
+        again=finding.retested(found, fixed) if found and best else None,
+        caveats=_caveats(subject, data, found, outside, best.layers) if best else (),
         obstacle=obstacle,
     )
-    return _delivered(made, target) if target else made
+    made = _delivered(made, target) if target else made
+    return replace(made, advice=advice.after(made, repairer, data, settings, try_dgw=try_dgw))
 
 
 def _delivered(made: Repair, target: Path) -> Repair:
@@ -177,24 +169,25 @@ def _delivered(made: Repair, target: Path) -> Repair:
 
 
 def _check(layers: str, steps: int | None, lr: float | None) -> None:
-    if layers not in ("auto", "last", "all"):
-        raise unknown("choice of layers", layers, ("auto", "last", "all"))
+    if layers not in get_args(Layers):
+        raise unknown("choice of layers", layers, get_args(Layers))
     if (steps is not None and not 1 <= steps <= 10**7) or (lr is not None and not 0 < lr <= 10):
         raise DGWError("--steps must lie from 1 to 10,000,000, and --lr above 0 and at most 10.")
 
 
-def _head(subject: Subject, examples: Tensor) -> nn.Linear | str:
-    """The last layer, or why it cannot be refitted."""
-    try:
-        head = subject.head(examples)
-    except DGWError as error:
-        return str(error)
-    if head.in_features > _WIDEST:
-        return (
-            f"The last layer of {subject.name} reads {head.in_features:,} features, and "
-            f"one of at most {_WIDEST:,} can be refitted."
+def _checked_field(field: Split) -> Split:
+    if field.class_names == UNLABELLED:
+        raise DGWError(
+            f"The images of {field.name} have no labels, and a repair needs them. Label about 20 "
+            "of each class, or see how they differ from your own with `dgw-interp eval --field`."
         )
-    return head
+    units = len(field) if field.group_ids is None else len(np.unique(field.group_ids))
+    if units < FEWEST_DISAGREEING:
+        raise DGWError(
+            f"{field.name} has {units} independent images, and it takes {FEWEST_DISAGREEING} for "
+            "some to join a repair while others judge it. Label about 20 of each class."
+        )
+    return field
 
 
 def _check_classes(subject: Subject, train: Split) -> None:
@@ -208,10 +201,18 @@ def _check_classes(subject: Subject, train: Split) -> None:
         )
 
 
-def _caveats(subject: Subject, data: Dataset, found: Discovery | None) -> tuple[str, ...]:
-    """Why the test images may not be new to the model, or to the repair."""
+def _caveats(
+    subject: Subject, data: Dataset, found: Discovery | None, field: Split | None, layers: str
+) -> tuple[str, ...]:
+    """What the test and field images cannot show."""
     remedy = "To judge the repair, put images that it has not seen in a test split."
     said = [f"{why} {remedy}"] if (why := why_seen(subject, data.test, data)) else []
+    if field and (absent := [n for k, n in enumerate(field.class_names) if k not in field.labels]):
+        said.append(
+            f"The field images have no {some(absent)}, so nothing shows how that fares there."
+        )
+    if layers != "last" and (label := getattr(subject, "label", None)) and label.target:
+        said.append("Fine-tuning moved the model's other labels too, and they were not judged.")
     if found is not None and any(cue.kind == "edit" for cue in found.suspects):
         said.append("No real image is known to show what your edit does, so none can judge that.")
     if found is not None:
@@ -224,69 +225,3 @@ def _caveats(subject: Subject, data: Dataset, found: Discovery | None) -> tuple[
                 "copies of the test images out of it."
             )
     return tuple(said)
-
-
-def _discovered(
-    subject: Subject,
-    data: Dataset,
-    found: Discovery | None,
-    named: Sequence[str],
-    settings: Settings,
-) -> tuple[Discovery, list[Candidate]]:
-    """The search, and the cues of it that are to be removed."""
-    predict = finding.predictor(subject)
-    if found is None:
-        found = finding.discovered(subject, data, settings)
-    elif not isinstance(found, Discovery):
-        raise DGWError("repair takes the result of discover, or the names of cues as cues=[...].")
-    elif (found.class_names, found.search.hosts.size) != _shape(prepare(subject, data.train, data)):
-        raise DGWError(
-            f"Those cues were found in {found.origin.data}, whose classes or image size are not "
-            f"those of {data.name}. Discover and repair with the same data."
-        )
-    elif (predict(found.division.testing.images) != found.predictions).mean() > 0.01:
-        note(f"Those cues were tested on another model, so they are tested on {subject.name}")
-        found = finding.tested(found.search, found.division, data, subject)
-    if named:
-        return found, _chosen(found.search, named)
-    chosen = [found.candidates[cue.id] for cue in found.suspects]
-    if any(cue.kind == "mark" for cue in chosen):  # A new head would turn to the other stamps.
-        for cue in found.search.stamps:
-            if cue not in chosen and not cue.detector.within(chosen):
-                chosen.append(cue)
-    return found, chosen
-
-
-def _shape(split: Split) -> tuple[tuple[str, ...], tuple[int, ...]]:
-    return split.class_names, split.size
-
-
-def _chosen(search: Search, named: Sequence[str]) -> list[Candidate]:
-    candidates = search.candidates
-    chosen: dict[str, Candidate] = {}
-    for name in named:
-        matches = [cue for cue in candidates if name in (cue.id, cue.kind)]
-        if not matches and name == "background":
-            raise DGWError(f"The background cannot be removed here: {search.locator.no_object}.")
-        if not matches:
-            raise unknown("cue", name, [cue.id for cue in candidates])
-        for cue in [cue for cue in matches if cue.classes] or matches:
-            if not cue.classes:
-                raise DGWError(
-                    f"The classes of the training images do not differ in {cue.id}, so nothing "
-                    "says which way it would mislead. Name a cue that `discover` lists as tested."
-                )
-            chosen[cue.id] = cue
-    return list(chosen.values())
-
-
-def _lacks(subject: Subject, lost: float | None, validation: Comparison | None) -> bool:
-    """Whether a new last layer does far worse against the cue than the model did with it."""
-    if lost is None and validation and validation.against.sum() >= FEWEST_DISAGREEING:
-        lost = (validation.before.agreeing or 0) - (validation.after.disagreeing or 0)
-    return lost is not None and lost > _LACKING[is_small(subject)]
-
-
-def _worse(one: Comparison | None, other: Comparison | None) -> bool:
-    """Whether validation images show the first repair to be worse than the other."""
-    return bool(one and other and replace(one, old=other.new).judgement == "harmed")

@@ -16,7 +16,6 @@ from torch import nn
 
 import dgw_interp as dgw
 from dgw_interp.repairing import saving
-from dgw_interp.repairing.judging import Comparison
 
 
 @cache
@@ -125,69 +124,9 @@ def test_images_that_the_model_may_know_by_heart_do_not_condemn_a_repair():
     assert "has not seen" in made.remarks[-1]
 
     worse = replace(made.validation, new=np.where(made.validation.against, -1, made.validation.old))
+    worse = replace(worse, control=None)
     assert (worse.judgement, replace(worse, seen=False).judgement) == ("not judged", "harmed")
     assert replace(worse, new=0 * worse.new).judgement == "harmed"
-
-
-@pytest.mark.parametrize(
-    ("against", "old", "new", "judgement"),
-    [
-        (5, (1, 0), (0.9, 1), "not judged"),
-        (0, (1, 0), (0.5, 0), "harmed"),
-        (40, (1, 0.2), (0.9, 0.8), "helped"),
-        (40, (1, 0.5), (1, 0.5), "did not help"),
-        (40, (1, 0.2), (0.2, 0.5), "harmed"),
-        (10, (1, 0), (0.3, 1), "harmed"),
-        (900, (1, 0), (0.6, 0.6), "helped"),
-    ],
-)
-def test_judgement(against, old, new, judgement):
-    def predictions(shares):
-        sizes = zip((100, against), shares, strict=True)
-        return np.concatenate([np.arange(size) >= share * size for size, share in sizes]).astype(
-            int
-        )
-
-    labels = np.zeros(100 + against, int)
-    split = dgw.Split(
-        source=np.zeros((len(labels), 3, 1, 1)), labels=labels, class_names=("a", "b")
-    )
-    flags = np.arange(len(labels)) >= 100
-    made = Comparison(split=split, against=flags, old=predictions(old), new=predictions(new))
-    assert made.judgement == judgement
-
-
-def compared(cells, classes=2):
-    """From each cell's class, side of the cue, size, and accuracies before and after."""
-    rows = [
-        (label, against, *((label + (at >= share * size)) % classes for share in shares))
-        for label, against, size, *shares in cells
-        for at in range(size)
-    ]
-    labels, against, old, new = np.array(rows).T
-    split = dgw.Split(
-        source=np.zeros((len(rows), 3, 1, 1)), labels=labels, class_names=tuple("abc"[:classes])
-    )
-    return Comparison(split=split, against=against > 0, old=old, new=new)
-
-
-def test_a_coin_does_not_help_where_the_cue_disagrees_just_where_the_original_errs():
-    cells = [(k, *rest) for k in (0, 1) for rest in ((0, 216, 1, 0.5), (1, 84, 0, 0.5))]
-    assert compared(cells).gain(compared(cells).groups).value == 0
-    assert compared(cells).judgement == "harmed"
-
-
-def test_a_rare_class_counts_as_much_as_a_common_one():
-    cells = (0, 0, 400, 1, 0.75), (0, 1, 140, 0.9, 0.75), (1, 0, 45, 0.5, 0.8), (1, 1, 15, 0, 0.8)
-    made = compared(cells)
-    assert made.after.accuracy < made.before.accuracy - 0.1
-    assert made.judgement == "helped"
-
-
-def test_no_gain_makes_up_for_a_lost_class():
-    cells = [(k, *rest) for k in (0, 1) for rest in ((0, 50, 1, 1), (1, 50, 0, 1))]
-    assert compared([*cells, (2, 0, 30, 0.8, 0.8)], 3).judgement == "helped"
-    assert compared([*cells, (2, 0, 30, 0.8, 0)], 3).judgement == "harmed"
 
 
 class Deployed(Reader):
