@@ -94,13 +94,15 @@ class Repairer:
             return [only := self._tuned(depth, self.subject, first)], only
         note("Refitting the last layer")
         made.append(best := self._refitted(first))
-        if self.field:  # Its images may still help where removing the shortcut harms.
-            others = [first._replace(strength=0)] * (best.harms and bool(self.shortcut))
-        elif not (best.validation and best.validation.can_tell):
-            others = others[-1:] * best.harms
-        for settings in others:
-            made.append(other := self._refitted(settings))
-            best = other if other.beats(best) else best
+        if self.field and self.shortcut:
+            # The field's images teach by themselves, and removing a shortcut has its price.
+            if not (best.validation and best.validation.judgement == "helped"):
+                made.append(best := self._refitted(first._replace(strength=0)))
+        else:
+            can_rank = best.validation and best.validation.can_tell
+            for settings in others if can_rank else others[-1:] * best.harms:
+                made.append(other := self._refitted(settings))
+                best = other if other.beats(best) else best
         if layers == "stages":
             return [only := self._tuned(depth, best.subject, best.fit)], only
         if layers == "auto" and self._lacks(best):
@@ -147,7 +149,7 @@ class Repairer:
         return lost is not None and lost > _LACKING[is_small(self.subject)]
 
     def _tuned(self, layers: str, start: Subject, settings: Fit) -> Attempt:
-        taught = examples.against(self.shortcut, self.train, settings.strength)
+        taught = examples.against(self.shortcut, self.train, min(settings.strength, 1))
         if self.field:
             taught += examples.from_field(self.field.take(np.flatnonzero(self._folds(2) == 0)))
         fixed = finetuned(start, taught, layers, self.steps, self.lr, self.seed)

@@ -51,6 +51,7 @@ def against(shortcut: Shortcut | None, train: Split, strength: float = 1) -> Exa
     """The training images, with the shortcut drawn at random where an edit can do that.
 
     A crop of the object keeps its class, and one of the background alone should favour none.
+    The first still shows some background, so it keeps half of the offset.
     """
     labels, classes = torch.tensor(train.labels), len(train.class_names)
     targets, weights = one_hot(labels, classes).float(), balanced(labels) / classes
@@ -65,7 +66,7 @@ def against(shortcut: Shortcut | None, train: Split, strength: float = 1) -> Exa
         found += Examples(
             images=_plain(near.source),
             targets=targets[near.rows],
-            offsets=offsets[near.rows],
+            offsets=offsets[near.rows] / 2,
             weights=weights[near.rows],
         )
         found += Examples(

@@ -30,7 +30,7 @@ SMALL_MODEL = 1_000_000
 _WARM_UP = 0.05
 _LAST_STAGES = 0.4
 """The share of the stages that train: two of a ResNet's five, or five of a ViT's twelve blocks."""
-_RELATIVE_RATE = 0.005
+_RELATIVE_RATE = 0.0025
 """Adam moves each weight by about its learning rate, so that is set by the size of the weights,
 which differs tenfold between recipes of training."""
 _EPOCHS = 2

@@ -92,8 +92,9 @@ class Cues(Shortcut):
         if not self._around_objects:
             return None
         objects = torch.cat([piece.object for piece in self.locator.pieces(self.train)])
-        source = self.train.source
-        return Crops.of(source, around(objects)), Crops.of(source, beside(objects))
+        near, apart = around(objects), beside(objects)
+        near[1::2] = apart[::2] = torch.nan  # One crop of each image is enough.
+        return Crops.of(self.train.source, near), Crops.of(self.train.source, apart)
 
     def offsets(self, *, scrambled: bool = False) -> Offsets:
         cues = [cue for cue in self.cues if not (scrambled and cue.faithful)]
