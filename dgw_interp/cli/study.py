@@ -113,7 +113,7 @@ def command(
         require_slurm()
     if tensorboard:
         require_tensorboard()
-    plan = make_plan(study, points, runs, data_root, Earlier(out, entry))
+    plan = make_plan(study, points, runs, data_root, Earlier(out, entry), render_only)
     statuses = runner.survey(plan)
     if dry_run:
         seconds = runner.estimates(plan, statuses, here[0])

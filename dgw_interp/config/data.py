@@ -212,9 +212,17 @@ class DataSpec:
 
     @property
     def name(self) -> str:
-        """A short name for tables and files, such as `cmnist-0.5`."""
+        """A short name for tables and files, such as `cmnist-0.5`, or `a` for `a/labels.csv`."""
+        return self._name(by_folder=True)
+
+    @property
+    def name_in_studies(self) -> str:
+        """The name by which study files choose the set, and which their checkpoints bear."""
+        return self._name(by_folder=self.plant in PHOTOGRAPH_PLANTS)
+
+    def _name(self, by_folder: bool) -> str:
         path, conflict = Path(self.source), self.resolved().conflict
-        generic = self.plant in PHOTOGRAPH_PLANTS and path.stem in ("labels", "metadata")
+        generic = by_folder and path.suffix and path.stem in ("labels", "metadata")
         if generic or re.fullmatch(r"[\d.]+pct", path.name):
             path = path.parent
         parts = [

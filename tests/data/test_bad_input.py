@@ -203,8 +203,8 @@ def test_users_text_stays_text(describe, table, tmp_path):
     )
     assert ran.code == 0 and "\x1b" not in ran.out
     assert all(name in ran.out for name in ("<script>", "$x_1$", "=1+1 & [b]"))
-    assert "<script>" not in (tmp_path / "o/data-labels.svg").read_text()
-    assert (tmp_path / "o/data-labels.json").is_file()
+    assert "<script>" not in (tmp_path / f"o/data-{tmp_path.name}.svg").read_text()
+    assert (tmp_path / f"o/data-{tmp_path.name}.json").is_file()
 
 
 def test_a_contact_sheet_puts_each_image_in_its_cell():

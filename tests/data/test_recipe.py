@@ -92,3 +92,17 @@ def test_data_that_has_moved_is_read_as_before(tmp_path):
     assert flags.recipe(trained) == DataSpec(source=str(new), seed=3, skip_bad=True)
     old.mkdir(parents=True)
     assert flags.recipe(trained) == DataSpec(source=str(new))
+
+
+@pytest.mark.parametrize(
+    ("source", "name", "in_studies"),
+    [
+        ("/sets/birds/labels.csv", "birds", "labels"),
+        ("/sets/birds/metadata.jsonl", "birds", "metadata"),
+        ("/sets/birds/blind.csv", "blind", "blind"),
+        ("/sets/labels", "labels", "labels"),
+    ],
+)
+def test_a_table_with_a_usual_name_is_called_after_its_folder(source, name, in_studies):
+    recipe = DataSpec(source=source)
+    assert (recipe.name, recipe.name_in_studies) == (name, in_studies)

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import requests
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
@@ -259,6 +260,31 @@ def test_a_folder_without_checkpoints_is_drawn_again_from_its_numbers(out, cli, 
             assert np.abs(new - old).mean() < (0.5 if file.stem == "embed" else 0.02), file
         elif file.name != "study.json":
             assert file.read_bytes() == (out / file.name).read_bytes(), file
+
+
+def test_render_only_fetches_data_only_to_run_a_checkpoint(cli, monkeypatch):
+    asked = []
+
+    def no_network(url, *_):
+        asked.append(url)
+        raise requests.ConnectionError
+
+    monkeypatch.setattr("pooch.HTTPDownloader", lambda **_: no_network)
+    monkeypatch.delenv("DGW_INTERP_OFFLINE")
+    monkeypatch.setenv("DGW_INTERP_CACHE", str(Path("cache").absolute()))
+    root = Path(__file__).parents[2]
+    shutil.copytree(root / "figures/cifar10c-cpu", "out")
+    study = ("study", root / "analyses/cifar10c-cpu.toml", "--out", "out", "--render-only")
+    Path("out/table-1.md").unlink()
+    ran = cli(*study, "--only", "table-1")
+    assert (ran.code, asked) == (0, []) and "Warning" not in ran.err
+    assert (
+        Path("out/table-1.md").read_text() == (root / "figures/cifar10c-cpu/table-1.md").read_text()
+    )
+    Path("out/runs").mkdir()
+    Path("out/runs/cifar10c-5-vanilla-short-s0.safetensors").touch()
+    cli(*study, "--only", "table-1")
+    assert asked
 
 
 def test_stored_numbers_never_stand_for_another_analysis(out, cli):

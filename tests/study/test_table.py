@@ -143,7 +143,7 @@ def test_data_sets_of_one_name_are_told_apart():
     draws = [DataSpec(source="cmnist", seed=seed) for seed in (0, 1)]
     same = [DataSpec(source="/pets", image_size=side) for side in (32, 64)]
     assert data_names([*tables, *draws, *same]) == [
-        *("birds/labels", "cats/labels", "cmnist-0.5", "cmnist-0.5, seed = 1", "pets", "pets")
+        *("birds", "cats", "cmnist-0.5", "cmnist-0.5, seed = 1", "pets", "pets")
     ]
 
 

@@ -1,7 +1,9 @@
 """Fetching a file into the cache, from the first address that has a good copy."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from dgw_interp.data import cache
@@ -17,10 +19,25 @@ class Unavailable(DGWError):
     """No mirror gave the file."""
 
 
+_forbidden_by: ContextVar[str] = ContextVar("forbidden_by", default="")
+
+
+@contextmanager
+def forbidden_by(option: str) -> Iterator[None]:
+    """Meanwhile, data that is absent is not fetched. An empty `option` forbids nothing."""
+    token = _forbidden_by.set(option)
+    try:
+        yield
+    finally:
+        _forbidden_by.reset(token)
+
+
 def first_of(urls: Sequence[str], take: Callable[[str, Downloader], Path]) -> Path:
     """What `take` makes of the first address that serves. It refuses a copy with `Unavailable`."""
     if os.environ.get("DGW_INTERP_OFFLINE", "0") not in ("", "0"):
         raise Unavailable("DGW_INTERP_OFFLINE forbids downloads")
+    if option := _forbidden_by.get():
+        raise Unavailable(f"{option} downloads nothing")
     import pooch
     from requests import RequestException
 

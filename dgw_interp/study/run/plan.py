@@ -13,8 +13,10 @@ from dgw_interp.checkpoint.store import read_record
 from dgw_interp.config.base import Config
 from dgw_interp.config.data import DataSpec, absolute
 from dgw_interp.data import Dataset, load_dataset
+from dgw_interp.data.read import download
 from dgw_interp.errors import DGWError, require, unknown, warn
 from dgw_interp.files import safe_name
+from dgw_interp.messages import note
 from dgw_interp.methods.configure import configure
 from dgw_interp.methods.registry import method_names, method_type, require_bias_labels, type_of
 from dgw_interp.migrations import readings
@@ -71,8 +73,12 @@ def make_plan(
     folder: Path,
     root: Path | None,
     earlier: Earlier | None = None,
+    render_only: bool = False,
 ) -> Plan:
-    """Resolve `points` into runs whose checkpoints lie in `folder`. `root` holds named sets."""
+    """Resolve `points` into runs whose checkpoints lie in `folder`. `root` holds named sets.
+
+    With `render_only`, a set is downloaded only if one of its checkpoints is there to be run.
+    """
     settings, earlier = _settings(study), earlier or Earlier(folder, Entry())
     runs: dict[Point, Run] = {}
     absent = {}
@@ -81,14 +87,17 @@ def make_plan(
     for name in dict.fromkeys(point.data for point in points):
         data = study.data[name]
         recipe = replace(data.recipe, root=str(root)) if root else data.recipe
-        recipe = readings.as_stored(recipe, kept_on, lambda one: load_dataset(one).fingerprint)
+        files = (folder / f"{_stem(name, one)}.safetensors" for one in points if one.data == name)
+        idle = render_only and not any(map(Path.exists, files))
         try:
-            dataset = dataset_of(recipe)
+            with download.forbidden_by("--render-only" if idle else ""):
+                recipe = readings.as_stored(recipe, kept_on, lambda r: load_dataset(r).fingerprint)
+                dataset = dataset_of(recipe)
         except DGWError as error:
             absent[name] = getattr(error, "remedy", "") or str(error)
             continue
         for point in (point for point in points if point.data == name):
-            stem = _stem(name if data.renamed else dataset.name, point)
+            stem = _stem(name if data.renamed else dataset.recipe.name_in_studies, point)
             path = folder / f"{stem}.safetensors"
             runs[point] = _run(point, settings, dataset, recipe, path, study.folder)
     stored: dict[Point, Kept] = {}
@@ -105,7 +114,8 @@ def make_plan(
         names = [name for name in absent if absent[name] == remedy]
         whole = all(point in stored for point in points if point.data in names)
         fate = "have only their stored numbers" if whole else "are left out"
-        warn(f"The runs on {', '.join(names)} {fate}. {remedy}")
+        say = note if whole and render_only else warn
+        say(f"The runs on {', '.join(names)} {fate}. {remedy}")
     for stem, count in Counter(run.name.casefold() for run in runs.values()).items():
         if count > 1:
             raise DGWError(f"Two runs would share {stem}.safetensors. Rename a run or a data set.")

@@ -201,7 +201,7 @@ class _GridReader:
             raise DGWError(f"{unknown('data set', source, NAMED)} Or give a folder or a table.")
         recipe = DataSpec.from_dict({"conflict": ratio} | options).resolved()
         suffix = "" if recipe.conflict is None else f"{recipe.conflict:g}"
-        stem = own or recipe.name.removesuffix(f"-{suffix}")
+        stem = own or recipe.name_in_studies.removesuffix(f"-{suffix}")
         data = Data(
             name=f"{stem}-{suffix}" if suffix else stem,
             label=f"{label or stem} {suffix}%" if suffix else label or stem,

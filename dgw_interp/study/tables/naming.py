@@ -43,7 +43,7 @@ def data_names(recipes: Sequence[DataSpec]) -> list[str]:
     for name, same in grouped(recipes, lambda recipe: recipe.name).items():
         options = [{k: v for k, v in r.to_dict().items() if k not in _SAME_IMAGES} for r in same]
         paths = [Path(each.pop("source")).parts for each in options]
-        depth = int(name in ("labels", "metadata"))  # Such a table is known by its folder.
+        depth = 0
         while len({parts[-1 - depth :] for parts in paths}) < len(set(paths)):
             depth += 1
         for recipe, parts, words in zip(same, paths, _differences(options), strict=True):
