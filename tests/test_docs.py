@@ -4,11 +4,13 @@ import re
 import shlex
 import subprocess
 from pathlib import Path
+from string import Template
 
 import matplotlib.pyplot as plt
 import pytest
 
 from dgw_interp import DGWWarning
+from dgw_interp.cli.app import build
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -49,6 +51,19 @@ def test_examples(page, cli, recwarn):
     warned += [str(each.message) for each in recwarn if each.category is DGWWarning]
     expected = EXPECTED.get(page.name, ())
     assert [said for said in warned if not any(words in said for words in expected)] == []
+
+
+def test_the_commands_that_cannot_run_here_have_valid_options():
+    app, parsed = build(), 0
+    for page in PAGES:
+        blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
+        code = "".join(code for skip, kind, code in blocks if skip and kind == "bash")
+        variables = dict(re.findall(r'^(\w+)="(.*)"', code, re.MULTILINE))
+        for line in COMMAND.findall(code.replace("\\\n", " ")):
+            words = shlex.split(Template(line).safe_substitute(variables), comments=True)[1:]
+            app.parse_args([word for word in words if word != "--json"], exit_on_error=False)
+            parsed += 1
+    assert parsed > 15
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
