@@ -88,7 +88,7 @@ def _of_patch_dgw(best: Comparison, repairer: Repairer, data: Dataset, backbone:
         return f"Patch DGW does not clearly do better: {scores}."
     return (
         f"Patch DGW does better: {scores}. Train it with `dgw-interp train --method dgw --tokens "
-        "patch`, and test it on other images, since it was tuned on these."
+        "patch`, and confirm that on your test images."
     )
 
 

@@ -55,7 +55,7 @@ class Attempt:
     def to_dict(self) -> dict[str, Any]:
         """As JSON types."""
         judged = self.validation and self.validation.to_dict()
-        return {"layers": self.layers, "strength": self.fit.strength, "validation": judged}
+        return {"layers": self.layers, **self.fit._asdict(), "validation": judged}
 
 
 def old_head(subject: Subject, train: Split) -> nn.Linear | str:

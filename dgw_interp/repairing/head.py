@@ -27,6 +27,9 @@ class Fit(NamedTuple):
     strength: float
     """By how much the shortcut's own log-probabilities are multiplied. At 0 it is left in."""
     penalty: float
+    recentred: bool = True
+    """Whether the intercepts are refitted alone. A class that the shortcut always gives away is
+    otherwise neglected, but this brings back some of the training images' bias."""
 
 
 def fits(shortcut: Shortcut | None, classes: int) -> list[Fit]:
@@ -37,8 +40,9 @@ def fits(shortcut: Shortcut | None, classes: int) -> list[Fit]:
     firm = _FIRM / classes
     if shortcut is None:
         return [Fit(0, firm)]
-    first, *others = (0.5, 1, 1.5) if shortcut.is_rough else (1, 0.5, 1.5)
-    return [Fit(first, firm), *(Fit(other, firm) for other in others), Fit(first, PENALTY)]
+    first = 0.5 if shortcut.is_rough else 1
+    others = [Fit(strength, firm, recentred=False) for strength in (0.5, 1, 1.5)]
+    return [Fit(first, firm), *others, Fit(first, PENALTY)]
 
 
 class LastLayer:
@@ -89,8 +93,7 @@ class LastLayer:
             pairing=PAIRING,
             intercept=self.old.bias is not None,
         )
-        if head.bias is not None and not field:
-            # An offset that is surer of one class than of another leaves the layer leaning away.
+        if settings.recentred and head.bias is not None and not field:
             recentre(head, features, labels)
         return head
 

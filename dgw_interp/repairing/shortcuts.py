@@ -77,7 +77,7 @@ class Cues(Shortcut):
     def __init__(self, search: Search, cues: Sequence[Candidate], train: Split) -> None:
         self.search, self.cues, self.train = search, cues, train
         self.locator, self.names = search.locator_for(cues), tuple(cue.id for cue in cues)
-        self.phrase = " or ".join(cue.phrase for cue in cues)
+        self.phrase = " or ".join(dict.fromkeys(cue.phrase for cue in cues))
         self.editable = any(cue.faithful for cue in cues)
         self.is_rough = any(cue.edit and not cue.faithful for cue in cues)
         self._around_objects = not (self.locator.no_object or self.locator.blank) and any(

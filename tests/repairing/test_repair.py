@@ -121,7 +121,7 @@ def test_images_that_the_model_may_know_by_heart_do_not_condemn_a_repair():
     made = dgw.repair(Memory(dgw.as_split(images, labels)), data, cues="mark", steps=100)
     assert (made.before.accuracy, made.outcome, made.kept) == (1, "not judged", True)
     assert "by heart" in made.summary
-    assert "has not seen" in made.remarks[-1]
+    assert "has not seen" in made.caveats[0] and made.caveats[0] in made.remarks
 
     worse = replace(made.validation, new=np.where(made.validation.against, -1, made.validation.old))
     worse = replace(worse, control=None)
