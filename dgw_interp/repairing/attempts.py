@@ -41,7 +41,7 @@ class Attempt:
     @property
     def harms(self) -> bool:
         """Whether validation shows that."""
-        return bool(self.validation and self.validation.judgement == "harmed")
+        return bool(self.validation and self.validation.rules_out)
 
     def beats(self, earlier: "Attempt") -> bool:
         """Where validation cannot rank the two, the one that was tried for want of the other."""
@@ -50,7 +50,7 @@ class Attempt:
             return earlier.harms
         if own and other and own.can_tell:
             return own.merit > other.merit
-        return not (own and other and replace(own, old=other.new).judgement == "harmed")
+        return not (own and other and replace(own, old=other.new).rules_out)
 
     def to_dict(self) -> dict[str, Any]:
         """As JSON types."""

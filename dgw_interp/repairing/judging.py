@@ -185,6 +185,18 @@ class Comparison:
         chance = 1 / len(self.split.class_names)
         return all(self.rates(rows)[1].low > chance for rows in self.groups)
 
+    @property
+    def _collapses(self) -> bool:
+        return self.gains["mean_class"].high < -_COLLAPSE or self.loses_a_class
+
+    @property
+    def rules_out(self) -> bool:
+        """Whether the harm is such that no other images could make up for it.
+
+        Where almost every image agrees with the cue, a good repair loses accuracy too.
+        """
+        return self.judgement == "harmed" and (self.can_tell or self._collapses)
+
     @cached_property
     def judgement(self) -> Judgement:
         """Every class counts the same, and so does each side of the cue.
@@ -193,7 +205,7 @@ class Comparison:
         images that disagree with the cue are simply the original's mistakes.
         """
         over_classes, over_groups, worst = self.gains.values()
-        if over_classes.high < -_COLLAPSE or self.loses_a_class:
+        if self._collapses:
             return "harmed"
         worse = over_groups.high < 0 or worst.high < 0
         better = over_groups.low > 0 or (

@@ -63,10 +63,8 @@ class Repair(Result):
 
     @property
     def kept(self) -> bool:
-        """Whether there is a repair, and validation shows no harm. Test images have no say."""
-        return self.layers != "none" and not (
-            self.validation and self.validation.judgement == "harmed"
-        )
+        """Whether there is a repair that validation does not rule out. Test images have no say."""
+        return self.layers != "none" and not (self.validation and self.validation.rules_out)
 
     @property
     def subject(self) -> Subject:
@@ -92,8 +90,18 @@ class Repair(Result):
             return "impossible" if self.obstacle else "nothing to repair"
         if not self.kept:
             return "withheld"
-        harmed = self.test.judgement == "harmed"
-        return (self.field if self.field and not harmed else self.test).judgement
+        if self.test.judgement == "harmed" or self._loss_stands:
+            return "harmed"
+        return (self.field or self.test).judgement
+
+    @property
+    def _loss_stands(self) -> bool:
+        """Whether validation showed a loss, for which no later images showed a gain."""
+        lost = self.validation and self.validation.judgement == "harmed"
+        return bool(lost) and "helped" not in (
+            self.test.judgement,
+            (self.field or self.test).judgement,
+        )
 
     @property
     def summary(self) -> str:
@@ -111,10 +119,15 @@ class Repair(Result):
         changes = _changes(self.test, "test")
         if self.field:
             changes = f"{_in_field(self.field)}; {changes}"
+        if self.validation and self._loss_stands:
+            changes = f"{_changes(self.validation, 'validation')}; {changes}"
+        harm = (
+            "did harm" if self.test.can_tell else "cost accuracy, and no image shows a gain for it"
+        )
         return {
             "helped": f"{done} helped: {changes}.",
             "did not help": f"{done} did not clearly help: {changes}.",
-            "harmed": f"{done} did harm, which validation did not show: {changes}.",
+            "harmed": f"{done} {harm}: {changes}.",
             "not judged": f"{done} could not be judged, since "
             f"{(self.field or self.test).why_not_judged}: {changes}.",
         }[self.outcome]
@@ -123,8 +136,8 @@ class Repair(Result):
     def remarks(self) -> list[str]:
         """What the summary leaves out."""
         said = []
-        unchecked = not self.validation or self.validation.judgement == "not judged"
-        if self.kept and unchecked and not self.field:
+        unchecked = not self.validation or self.validation.judgement in ("not judged", "harmed")
+        if self.kept and unchecked and not self.field and self.outcome != "harmed":
             why = self.validation.why_not_judged if self.validation else "there are none"
             said.append(
                 f"Validation images could not judge the repair: {why}. It is kept unchecked."

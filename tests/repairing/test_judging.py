@@ -1,12 +1,14 @@
 """The rule by which a repair is judged."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
 import dgw_interp as dgw
 from dgw_interp.repairing.judging import Comparison
+from dgw_interp.repairing.result import Repair
 
 
 @pytest.mark.parametrize(
@@ -106,3 +108,17 @@ def test_on_images_known_by_heart_harm_is_judged_against_a_plain_refit():
     made = replace(compared([(k, side, 100, 1, 0.8) for k in (0, 1) for side in (0, 1)]), seen=True)
     assert replace(made, control=made.new).judgement == "not judged"
     assert replace(made, control=made.old).judgement == "harmed"
+
+
+def test_a_loss_on_images_that_all_agree_with_the_cue_stands_until_others_show_a_gain():
+    biased = compared([(0, 0, 250, 1, 0.87), (1, 0, 250, 1, 0.87)])
+    fair = compared([(k, *rest) for k in (0, 1) for rest in ((0, 50, 1, 0.86), (1, 50, 0, 0.86))])
+    tiny = compared([(0, 0, 4, 1, 1), (1, 0, 4, 1, 0.75)])
+    assert (biased.judgement, biased.rules_out) == ("harmed", False)
+    assert compared([(0, 0, 250, 1, 0.6), (1, 0, 250, 1, 0.6)]).rules_out
+
+    rest = dict.fromkeys(["origin", "original", "attempt", "found", "again"])
+    made = partial(Repair, removed=("colour",), source="cues", layers="all", **rest)
+    assert made(validation=biased, test=fair).outcome == "helped"
+    assert made(validation=biased, test=tiny).outcome == "harmed"
+    assert made(validation=tiny, test=tiny).outcome == "not judged"
