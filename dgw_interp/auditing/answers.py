@@ -32,6 +32,12 @@ def _keys(split: Split) -> tuple[str, ...]:
     )
 
 
+def _independent(patients: Labels | None, rows: Flags) -> float:
+    if not rows.any():
+        return 0
+    return rows.sum() / design_effect(None if patients is None else patients[rows])
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Answers:
     """One model's answers on the audited images."""
@@ -58,7 +64,7 @@ class Answers:
 
     def independent(self, rows: Flags) -> float:
         """How many images these are worth, if those of one patient count as one."""
-        return rows.sum() / design_effect(None if self.patients is None else self.patients[rows])
+        return _independent(self.patients, rows)
 
     def to_dict(self) -> dict[str, Any]:
         """As JSON types. It holds no path, and no guess about a person."""
@@ -111,6 +117,10 @@ class Paired:
     def everything(self) -> Flags:
         """All the images."""
         return np.ones(self.right.shape[1], bool)
+
+    def independent(self, rows: Flags) -> float:
+        """How many images these are worth, if those of one patient count as one."""
+        return _independent(self.patients, rows)
 
     def accuracy(self, model: int, rows: Flags) -> Estimate:
         """One model's, on these images."""

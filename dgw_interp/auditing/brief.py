@@ -21,8 +21,6 @@ if TYPE_CHECKING:
 FEWEST = 10
 """An accuracy on fewer images is not given."""
 _OTHER_GROUPINGS = 2
-_UNFAMILIAR = 0.15
-"""The share of unfamiliar field images that calls for caution: three times what is usual."""
 
 
 class Accuracy(NamedTuple):
@@ -165,7 +163,7 @@ class Brief:
         elif (
             self.model.cue_shift
             or any(shift.goes_with for shift in field.shifts)
-            or (field.unfamiliar and field.unfamiliar.low > _UNFAMILIAR)
+            or field.looks_unfamiliar
         ):
             yield "The field's images differ in ways that it responds to, so it may do worse there."
 

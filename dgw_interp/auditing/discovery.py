@@ -8,6 +8,7 @@ import numpy as np
 from dgw_interp.auditing.groupings import Group, Grouping
 from dgw_interp.auditing.verdict.rules import Verdict, shortcut
 from dgw_interp.data import Split
+from dgw_interp.data.split import evenly
 from dgw_interp.discovery.candidate import Candidate
 from dgw_interp.discovery.cues.concepts import Concept
 from dgw_interp.discovery.cues.patches import Patch
@@ -85,7 +86,7 @@ def groupings(
             continue
         cue = found.candidates[name]
         most = limit or (_READ_BY_NETWORK if is_slow(found, cue) else _READ)
-        rows = searched[_evenly(split.labels[searched], most)]
+        rows = np.sort(evenly(np.random.default_rng(0).permutation(searched), split.labels, most))
         pieces = locator_of(found, cue).pieces(split.take(rows))
         member = np.full(len(split), -1)
         member[rows] = 2 * split.labels[rows] + np.concatenate(
@@ -120,14 +121,6 @@ def cue_shift(found: Discovery, test: Split, field: Split) -> str | None:
         f"The cue that it follows, {cue.phrase}, points to “{found.class_names[label]}” in "
         f"{after.value:.0%} of the field images, against {before.value:.0%} of the test images."
     )
-
-
-def _evenly(labels: np.ndarray, most: int) -> np.ndarray:
-    """At most so many positions, drawn at random and shared evenly among the classes."""
-    order = np.random.default_rng(0).permutation(len(labels))
-    order = order[np.argsort(labels[order], kind="stable")]
-    turns = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
-    return np.sort(order[np.argsort(turns, kind="stable")[:most]])
 
 
 def _groups(cue: Candidate, names: tuple[str, ...]) -> Iterator[Group]:

@@ -82,7 +82,7 @@ def by_labels(split: Split, train: Split | None) -> Iterator[Grouping]:
             Group(
                 view.class_names[label],
                 f"with {of}“{values[value]}”",
-                not pairs[label, value],
+                not pairs[label, value] and value != view.aligned_bias[label],
                 float(counts[label, value] / totals[label]) if totals[label] else None,
             )
             for label, value in np.ndindex(pairs.shape)

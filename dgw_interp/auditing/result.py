@@ -9,6 +9,7 @@ from typing import Any
 
 from dgw_interp import files, outputs
 from dgw_interp.analysis.result import Result, write_figures
+from dgw_interp.auditing.actions import Action
 from dgw_interp.auditing.comparison import Comparison, side_by_side
 from dgw_interp.auditing.gate.limits import Check
 from dgw_interp.auditing.model import ModelAudit
@@ -118,10 +119,15 @@ class Audit:
         return page(self, self._figures)
 
     @property
+    def listed_actions(self) -> list[Action]:
+        """The actions of all the models that may be written out, each once."""
+        every = (action for model in self.models for action in model.listed_actions)
+        return list({tuple(action.to_dict().values()): action for action in every}.values())
+
+    @property
     def actions(self) -> list[dict[str, str]]:
         """What to collect, remove and relabel: the rows of `audit-actions.csv`."""
-        rows = (action.to_dict() for model in self.models for action in model.listed_actions)
-        return list({tuple(row.values()): row for row in rows}.values())
+        return [action.to_dict() for action in self.listed_actions]
 
     def save(self, file: str | os.PathLike[str] = "audit.html") -> Path:
         """Write the page. A folder gets `audit.html`."""

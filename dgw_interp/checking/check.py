@@ -14,6 +14,7 @@ from dgw_interp.checking.result import Copy, DataCheck
 from dgw_interp.data import Dataset, Split, dataset
 from dgw_interp.data.read.arrays import to_split
 from dgw_interp.data.sets import SPLITS
+from dgw_interp.data.split import evenly
 from dgw_interp.errors import DGWError
 from dgw_interp.messages import note
 from dgw_interp.views.scoring import score_views
@@ -137,10 +138,8 @@ def _chosen(
 ) -> np.ndarray:
     """Some of `rows`, chosen and ordered by their pixels, so that no seed or order plays a part."""
     rows = rows[np.lexsort((digests[rows], labels[rows]))]
-    own = labels[rows]
-    turns = np.arange(len(rows)) - np.searchsorted(own, own)
-    most = limit or max(_IMAGES, _IN_A_CLASS * len(np.unique(own)))
-    return rows[np.sort(np.argsort(turns, kind="stable")[:most])]
+    classes = len(np.unique(labels[rows]))
+    return evenly(rows, labels, limit or max(_IMAGES, _IN_A_CLASS * classes))
 
 
 def _together(whole: Split, alike: Likeness, rows: np.ndarray) -> np.ndarray:

@@ -238,3 +238,15 @@ class Split:
 def sampled(count: int, limit: int | None, seed: int) -> np.ndarray:
     """At most `limit` of the positions below `count`, drawn at random and sorted."""
     return np.sort(np.random.default_rng(seed).permutation(count)[:limit])
+
+
+def turns(labels: Labels) -> np.ndarray:
+    """For each label, how many equal ones come before it."""
+    order, before = np.argsort(labels, kind="stable"), np.empty_like(labels)
+    before[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return before
+
+
+def evenly(rows: np.ndarray, labels: Labels, most: int) -> np.ndarray:
+    """At most so many of `rows`, shared evenly among the classes. Each gives its first ones."""
+    return rows[np.sort(np.argsort(turns(labels[rows]), kind="stable")[:most])]

@@ -1,4 +1,8 @@
 import json
+import re
+import runpy
+import shlex
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,6 +32,16 @@ class Told(torch.nn.Module):
         return torch.stack([-told, told], 1)
 old, same, worse, repaired = map(Told, range(4))
 '''
+NET = """
+import torch
+class build(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.columns = torch.nn.Parameter(torch.zeros(8))
+    def forward(self, images):
+        told = images[:, 0, 0] @ self.columns - 0.5
+        return torch.stack([-told, told], 1)
+"""
 MODELS = {}
 exec(SOURCE, MODELS)
 # For each model and group, the range of its hundred images that is wrong.
@@ -114,6 +128,11 @@ def test_other_missing_evidence_is_an_error_too(split, stored):
         (unlabelled, {"fail_on": "shortcut"}, "discover, which did not run"),
         (seen, {"min_accuracy": 0.5}, "may not be new"),
         (seen, {"baseline": stored}, "may not be new"),
+        (
+            seen.take(np.r_[40:100, 140:200, 240:300, 340:400]),
+            {"fail_on": "shortcut"},
+            "not be new",
+        ),
         (few_patients, {"min_accuracy": 0.8}, "count as 4"),
         (split.take(np.arange(300)), {"baseline": stored}, "only 300 of the baseline's 400"),
         (replace(split, class_names=("fox", "dog")), {"baseline": stored}, "only 200 of"),
@@ -121,6 +140,27 @@ def test_other_missing_evidence_is_an_error_too(split, stored):
         with pytest.raises(dgw.DGWError, match=words):
             gate("old", data, **limits)
     assert gate("old", seen, min_accuracy=0.9).failures
+
+
+def test_no_shortcut_passes_for_want_of_answers_or_of_images_against_one_attribute(split):
+    guessing = dgw.wrap(MODELS["Told"](7), mean=0, std=1)
+    with pytest.raises(dgw.DGWError, match="little better than guessing"):
+        dgw.audit(guessing, split, analyses=(), fail_on="shortcut")
+    site = replace(split.biases["bias"], values=LABELS)
+    both = replace(split, biases={"place": split.biases["bias"], "site": site})
+    with pytest.raises(dgw.DGWError, match="could have shown a shortcut on “site”"):
+        gate("repaired", both, fail_on="shortcut")
+
+
+def test_a_baseline_needs_images_against_the_bias_and_names_its_small_groups(split, tmp_path):
+    def against_itself(rows):
+        stored = gate("old", split.take(rows)).save_figures(tmp_path)[0]
+        return gate("old", split.take(rows), baseline=stored)
+
+    with pytest.raises(dgw.DGWError, match="disagrees with the bias label, and there are 10"):
+        against_itself(np.r_[:105, 200:305])
+    (check,) = against_itself(np.r_[:305]).checks
+    assert check.outcome == "passed" and check.reason.endswith("“dog” images with “indoors”.")
 
 
 @pytest.mark.parametrize("limit", [0.3, 0.8, 0.95])
@@ -195,6 +235,39 @@ def test_the_command_exits_with_3_and_keeps_its_baseline(cli, flags):
     few = cli(*flags("old"), "--limit", 10, "--min-accuracy", 0.5, "--baseline", "printed.json")
     assert few.refused("--baseline cannot be measured")
     assert cli(*flags("old"), "--fail-on").refused("--fail-on")
+
+
+def documented(kind, words):
+    """The example of that kind in the manual that holds those words."""
+    page = (Path(__file__).parents[2] / "docs/audit.md").read_text(encoding="utf-8")
+    (code,) = (each for each in re.findall(rf"```{kind}\n(.*?)```", page, re.S) if words in each)
+    return code
+
+
+@pytest.mark.filterwarnings("ignore::dgw_interp.DGWWarning")
+def test_the_manuals_pytest_test_and_ci_job_stop_a_worse_model(cli, flags):
+    table = flags()[flags().index("--data") + 1]
+    shutil.copytree(table.parent, ".", dirs_exist_ok=True)
+    Path("pets.csv").rename("labels.csv")
+    Path("net.py").write_text(NET)
+    job = documented("yaml", "upload-artifact")
+    line, kept = re.search(r"run: >\s+dgw-interp (.*?)\n +- .*path: ([\w-]+)", job, re.S).groups()
+    command, names = shlex.split(line), runpy.run_path("net.py")
+    exec(documented("python", "def test_"), names)
+    (test,) = (value for name, value in names.items() if name.startswith("test_"))
+
+    torch.save({"columns": torch.eye(8)[3]}, "net.pt")
+    assert cli(*command[: command.index("--fail-on")], "--out", "trusted").code == 0
+    assert cli(*command).code == 0
+    test()
+
+    torch.save({"columns": torch.eye(8)[2]}, "net.pt")
+    ran = cli(*command)
+    assert ran.code == 3
+    assert all(words in ran.out for words in ("--fail-on", "--min-worst-group", "baseline's"))
+    assert "The gate failed" in Path(kept, "audit.html").read_text()
+    with pytest.raises(AssertionError):
+        test()
 
 
 def test_models_side_by_side_differ_image_by_image(split):

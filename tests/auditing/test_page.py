@@ -23,6 +23,7 @@ from dgw_interp.auditing.data import checked
 from dgw_interp.auditing.page import render
 from dgw_interp.checking import check
 from dgw_interp.checking.labels import Doubt, LabelCheck
+from dgw_interp.discovery import locators
 
 MARKUP = ("<script>document.title='ran'</script>", '"><img src="x"> {{ 7*7 }} ' + "w" * 60)
 ANALYSES = ("data-check", "discover")
@@ -107,6 +108,18 @@ def test_a_hypothesis_of_one_s_own_is_always_tested(data):
     assert "region" in [cue.kind for cue in made.discovery.suspects]
     with pytest.raises(dgw.DGWError, match="at least 80 images"):
         dgw.audit(model("follower", 1, 0), data, analyses=(), search=search, limit=20)
+
+
+def test_a_search_that_lacked_its_network_passes_no_gate(data, monkeypatch):
+    def unreachable(*_):
+        raise dgw.DGWError("The hub cannot be reached.")
+
+    gate = {"analyses": "discover", "fail_on": "shortcut"}
+    assert dgw.audit(model("honest", 0, 1), data, **gate).checks[0].outcome == "passed"
+    monkeypatch.setattr(locators, "backbone_for", lambda *_: "some/network")
+    monkeypatch.setattr(locators, "Backbone", unreachable)
+    with pytest.raises(dgw.DGWError, match="cut short, since some/network"):
+        dgw.audit(model("honest", 0, 1), data, **gate)
 
 
 def test_guesses_about_people_are_given_for_no_single_image(both, tmp_path):

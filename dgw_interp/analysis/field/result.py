@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _ROWS = 8
 _UNFAMILIAR = 0.15
+"""The share of unfamiliar field images that counts: three times what is usual."""
 
 
 class Drop(NamedTuple):
@@ -103,6 +104,11 @@ class FieldComparison(Result):
         return len(self.split)
 
     @property
+    def looks_unfamiliar(self) -> bool:
+        """Whether surely far more of its images than usual lie far from the test images."""
+        return bool(self.unfamiliar and self.unfamiliar.low > _UNFAMILIAR)
+
+    @property
     def summary(self) -> str:
         """What has changed, and what to do next."""
         told = [*(self._cost() if self.labelled else self._predictions()), *self._shifted()]
@@ -150,7 +156,7 @@ class FieldComparison(Result):
 
     def _shifted(self) -> list[str]:
         told = [shift.description for shift in self.shifts[:1]]
-        if self.unfamiliar and self.unfamiliar.low > _UNFAMILIAR:
+        if self.unfamiliar and self.looks_unfamiliar:
             told.append(
                 f"In the model's features, {self.unfamiliar.value:.0%} of the field images lie far "
                 "from the test images, where 5% would be usual."

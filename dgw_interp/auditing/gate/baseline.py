@@ -13,7 +13,7 @@ from dgw_interp.auditing.answers import Answers, Paired
 from dgw_interp.auditing.groupings import Group, Grouping
 from dgw_interp.errors import DGWError
 from dgw_interp.messages import some
-from dgw_interp.stats.intervals import TAIL, Flags, Z, design_effect
+from dgw_interp.stats.intervals import TAIL, Flags, Z
 from dgw_interp.text import read_text
 from dgw_interp.validation import checked
 
@@ -129,6 +129,25 @@ def obstacle(now: Answers, baseline: Baseline) -> str | None:
     return None
 
 
+def too_few_against(now: Answers, then: Answers) -> str | None:
+    """Why a new shortcut on a labelled bias would go unseen."""
+    paired = Paired.of([now, then])
+    for grouping in (each for each in paired.groupings if each.kind == "labels"):
+        if (count := paired.independent(grouping.side(against=True))) < FEWEST:
+            return (
+                f"it takes {FEWEST} independent images whose class disagrees with "
+                f"{grouping.about}, and there are {count:.0f}. Add such images."
+            )
+    return None
+
+
+def small_groups(now: Answers, then: Answers) -> list[str]:
+    """The names of the groups in which only a very large loss would show."""
+    paired = Paired.of([now, then])
+    groups = (pair for grouping in paired.groupings for pair in grouping.filled())
+    return [group.name for group, rows in groups if paired.independent(rows) < FEWEST]
+
+
 def losses(now: Answers, then: Answers) -> list[str]:
     """A sentence for each loss that is both sure and large enough to count.
 
@@ -141,10 +160,6 @@ def losses(now: Answers, then: Answers) -> list[str]:
     def accuracy(model: int, rows: Flags) -> float:
         return float(paired.right[model, rows].mean())
 
-    def is_small(rows: Flags) -> bool:
-        patients = None if paired.patients is None else paired.patients[rows]
-        return bool(rows.sum() / design_effect(patients) < FEWEST)
-
     def lost(name: str, rows: Flags, least: float, z: float) -> list[str]:
         gain = paired.gain(0, 1, rows, z)
         if gain.high >= 0 or gain.value > -least + 1e-9:
@@ -155,7 +170,7 @@ def losses(now: Answers, then: Answers) -> list[str]:
             f"{-100 * gain.low:.1f}) on {gain.images:,} images."
         ]
 
-    groups.sort(key=lambda pair: (is_small(pair[1]), accuracy(1, pair[1])))
+    groups.sort(key=lambda pair: (paired.independent(pair[1]) < FEWEST, accuracy(1, pair[1])))
     (worst, its_rows), *others = groups
     joint = float(-ndtri(TAIL / len(groups)))
     found = lost("accuracy", paired.everything, OVERALL_LOSS, joint)

@@ -12,7 +12,8 @@ from dgw_interp.auditing.groupings import Grouping
 from dgw_interp.auditing.model import ModelAudit
 from dgw_interp.auditing.sources import Source
 from dgw_interp.auditing.verdict.evidence import Evidence, of_table
-from dgw_interp.auditing.verdict.rules import decide
+from dgw_interp.auditing.verdict.rules import MIN_SKILL, decide
+from dgw_interp.discovery import wording
 from dgw_interp.errors import DGWError
 from dgw_interp.messages import some
 from dgw_interp.stats.groups import Groups
@@ -62,18 +63,39 @@ def _seen(model: ModelAudit) -> str | None:
 
 
 def _verdict(model: ModelAudit, listed: Sequence[str]) -> Check:
-    verdict, lack = model.verdict, None
-    searched = model.found_otherwise or any(_can_show(each.evidence) for each in model.findings)
-    if "shortcut" in listed and verdict.outcome == "inconclusive" and not searched:
-        why = model.left_out.get("discover", "")
-        lack = (
-            "nothing here could have shown a shortcut. That takes bias labels, with enough unseen "
-            f"images of each class and value; or discover, which did not run. {why}"
-        )
+    verdict = model.verdict
+    lack = _blind(model) if "shortcut" in listed else None
     failed = verdict.outcome in listed
     said = f"the verdict is {verdict.outcome}, which --fail-on {'' if failed else 'does not '}list"
     said += f"{'s' * failed}. {verdict.title}."
     return _check(model, "--fail-on", failed=failed, said=said, lack=lack)
+
+
+def _blind(model: ModelAudit) -> str | None:
+    """Why a shortcut could have gone unseen."""
+    for name, finding in model.attributes.items():
+        if finding.verdict.outcome == "inconclusive" and not _can_show(finding.evidence):
+            return _seen(model) or (
+                f"nothing here could have shown a shortcut on “{name}”. Add images of each class "
+                "with each of its values."
+            )
+    if not (model.attributes or model.found_otherwise):
+        return (
+            "nothing here could have shown a shortcut. That takes bias labels, or discover, which "
+            f"did not run. {model.left_out.get('discover', '')}"
+        )
+    if model.evidence.skill < MIN_SKILL:
+        return (
+            "it does little better than guessing, so its answers show nothing. Check its classes "
+            "and preprocessing."
+        )
+    for why in wording.not_tested(model.discovery).values() if model.discovery else ():
+        if why.endswith("could not be loaded"):
+            return (
+                f"the search was cut short, since {why}. Download it, or choose to do without it "
+                "with --backbone none or --words none."
+            )
+    return _seen(model)
 
 
 def _can_show(evidence: Evidence) -> bool:
@@ -83,8 +105,11 @@ def _can_show(evidence: Evidence) -> bool:
     if evidence.repainting:
         return evidence.repainting.flip_rate.images >= baselines.FEWEST
     sizes, names = evidence.groups.sizes, (evidence.class_names, evidence.bias_names)
-    follower = Groups(sizes * np.where(evidence.pairs, 1, 0.5), sizes)
-    imagined = of_table(follower, evidence.pairs, *names, accuracy=evidence.accuracy, skill=1)
+    pairs = evidence.pairs
+    if not pairs.any():  # In balanced data, any pairing will do.
+        pairs = np.arange(len(sizes))[:, None] % sizes.shape[1] == np.arange(sizes.shape[1])
+    follower = Groups(sizes * np.where(pairs, 1, 0.5), sizes)
+    imagined = of_table(follower, pairs, *names, accuracy=evidence.accuracy, skill=1)
     return not evidence.seen and decide(imagined).outcome == "shortcut"
 
 
@@ -172,4 +197,7 @@ def _against(model: ModelAudit, baseline: baselines.Baseline) -> Iterator[Check]
             yield _check(model, flag, failed=True, said=said, lack=None)
     else:
         said = "no loss against the baseline was shown, overall or in any group."
-        yield _check(model, flag, failed=False, said=said, lack=_seen(model))
+        if small := baselines.small_groups(model.answers, baseline.answers):
+            said += f" Too few images to show much: {some(small, 3)}."
+        lack = _seen(model) or baselines.too_few_against(model.answers, baseline.answers)
+        yield _check(model, flag, failed=False, said=said, lack=lack)

@@ -87,14 +87,13 @@ def _environment(audit: "Audit", album: Album) -> Environment:
         "count": lambda count: f"{count:,}",
     }
     models = audit.models
-    listed = {tuple(a.to_dict().values()): a for model in models for a in model.listed_actions}
     environment.globals |= {
         "audit": audit,
         "album": album,
         "models": models,
         "order": sorted(range(len(models)), key=lambda at: verdict.urgency(models[at].verdict)),
         "sections": _sections(audit),
-        "actions": list(listed.values()),
+        "actions": audit.listed_actions,
         "left_out": _left_out(models),
         "entries": registry.analyses(),
         "rule": verdict,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dgw_interp.data.split import Split
+from dgw_interp.data.split import Split, turns
 from dgw_interp.models.base import Subject
 from dgw_interp.stats.intervals import TAIL, Estimate, design_effect, exact_bounds, net_shift, rate
 
@@ -99,13 +99,6 @@ def _predictor(subject: Subject, split: Split, before: np.ndarray) -> Callable[.
     return predict
 
 
-def _turns(labels: np.ndarray) -> np.ndarray:
-    """For each label, how many equal ones come before it."""
-    order, turns = np.argsort(labels, kind="stable"), np.empty_like(labels)
-    turns[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
-    return turns
-
-
 def _shared(gains: np.ndarray, favoured: np.ndarray) -> bool:
     """Whether the favoured images lose, or the rest gain, by more than a standard error."""
     return any(
@@ -145,7 +138,7 @@ def repaint(
     # One image of each class from each group. A group that has several classes still recurs.
     ids = np.arange(len(split)) if split.group_ids is None else split.group_ids
     rows = rng.permutation(np.sort(np.unique([labels, ids], axis=1, return_index=True)[1]))
-    turn, thinning = _turns(labels[rows]), 5 if pull.low >= plain else 1
+    turn, thinning = turns(labels[rows]), 5 if pull.low >= plain else 1
 
     # Every class weighs the same, so that a value that is only harder pulls nowhere.
     index, classes = (
@@ -192,7 +185,7 @@ def repaint(
     flips = (before != after) & ((before == labels) | (after == labels))
     flipped = bool(max(pull.low, clearest.estimate.low) >= plain and flips.any())
     shown = rng.permutation(np.flatnonzero(flips) if flipped else len(split))
-    shown = shown[np.argsort(_turns(labels[shown]), kind="stable")[:3]]
+    shown = shown[np.argsort(turns(labels[shown]), kind="stable")[:3]]
     columns = np.sort(np.argsort(np.arange(values) != clearest.value, kind="stable")[:10])
     images = np.stack([split.repaint(np.full_like(columns, at), columns) for at in shown])
     return Repainting(
