@@ -24,8 +24,8 @@ def steps(model: "ModelAudit") -> Iterator[Step]:
     verdict, found = model.verdict, model.discovery
     if found and found.suspects and found.obstacle:
         yield Step(
-            "Collect images of each class from the other class's source, for training and for "
-            "testing. Until then no repair can be trusted, since source and class are one."
+            "Collect images of every class from every source, for training and for testing. Until "
+            "then no repair can be trusted, since the source alone gives the class away."
         )
     elif groups := [action.group for action in model.actions if action.action == "collect"]:
         yield Step(f"Collect more {', and '.join(groups[:2])}.")
@@ -42,11 +42,11 @@ def steps(model: "ModelAudit") -> Iterator[Step]:
         yield Step("Add labelled images from the field to its training images.")
     counts = Counter(action.action for action in model.actions)
     if count := counts["remove"]:
-        yield Step(f"Remove {count:,} image{'s' * (count > 1)} that another split holds too.")
+        yield Step(f"Remove {count:,} image{'s' * (count > 1)} that another split has a copy of.")
     if count := counts["check label"]:
         yield Step(f"Check {count:,} label{'s' * (count > 1)} that may be wrong.")
     if verdict.outcome != "shortcut" and not model.checks:
-        yield Step("Check each new model in CI, with --fail-on shortcut and --baseline.")
+        yield Step("Keep this audit as a baseline, and hold each new model to it in CI.")
 
 
 def next_step(model: "ModelAudit") -> tuple[str, str] | None:
@@ -56,7 +56,8 @@ def next_step(model: "ModelAudit") -> tuple[str, str] | None:
         found = model.results.get("discover") if verdict in model.found_otherwise else None
         options = found.search.survey.settings.flags() if found else None
         line = repair_line(model.source, options)
-        return ("Repair it", line) if line and not (found and found.obstacle) else None
+        possible = not (found and found.obstacle)
+        return ("Repair it, then audit both models together", line) if line and possible else None
     if "discover" in model.results or (verdict.outcome != "clear" and model.attributes):
         return None
     words = "Or look for shortcuts without labels"

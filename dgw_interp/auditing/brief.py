@@ -76,13 +76,10 @@ class Brief:
         return Accuracy(kind, name, estimate, count)
 
     def _side(self, grouping: Grouping, *, against: bool) -> Accuracy:
-        verb = "disagrees" if against else "agrees"
-        about = grouping.about
-        if self.suspect and (grouping.kind, grouping.name) == ("cue", self.suspect.id):
-            about = "this cue"
-        return self._accuracy(
-            verb, f"Where the class {verb} with {about}", grouping.side(against=against)
-        )
+        named = self.suspect and (grouping.kind, grouping.name) == ("cue", self.suspect.id)
+        name = grouping.side_name(against=against, about="this cue" if named else None)
+        kind = "disagrees" if against else "agrees"
+        return self._accuracy(kind, name, grouping.side(against=against))
 
     @cached_property
     def accuracies(self) -> list[Accuracy]:
@@ -137,7 +134,9 @@ class Brief:
         for other in model.verdicts[1:]:
             if other not in model.found_otherwise or not suspects:
                 said.append(sentence(f"on {other.cue or 'the bias label'}: {other.headline}"))
-        said += [f"In the data: {each}" for each in self.confounds[:1]]
+        sources = model.discovery and model.discovery.obstacle
+        opening = "The classes seem to come from different sources" if sources else "In the data"
+        said += [f"{opening}: {each}" for each in self.confounds[:1]]
         shifts = [shift.headline for shift in model.field.shifts] if model.field else []
         return said + [each for each in (model.cue_shift, *shifts) if each][:1]
 
@@ -213,13 +212,13 @@ class Brief:
         if against.estimate is None:
             return [
                 *effect,
-                f"Its accuracy of {overall:.0%} hides that: the cue disagrees with the class in "
-                f"only {against.images} of {against.images + agrees.images:,} images.",
+                f"Its accuracy of {overall:.0%} hides that: the cue points to the wrong class "
+                f"in only {against.images} of {against.images + agrees.images:,} images.",
             ]
         if agrees.estimate and against.estimate.value + THRESHOLD <= agrees.estimate.value:
             fall = (
                 f"Accuracy falls from {agrees.estimate.value:.0%} to "
-                f"{against.estimate.value:.0%} when this cue does not go with the class."
+                f"{against.estimate.value:.0%} on images where this cue points to the wrong class."
             )
             return [fall, *effect * edited]
         return [*effect, "These images show no clear loss of accuracy from it."]
@@ -230,16 +229,17 @@ class Brief:
         cue, found = self.suspect, self.model.discovery
         if cue:
             said = [
-                f"Shown by experiment: editing only this cue moved answers by {cue.points} more "
-                f"than a control edit, in {cue.images:,} images."
+                f"Shown by experiment on {cue.images:,} images: changing only this cue moved the "
+                f"answers by {cue.points} more than a harmless change did."
                 if cue.evidence == "edit"
-                else f"Likely, but not proven: real images with and without this cue differ by "
-                f"{cue.points}. Something that goes with it could be the cause."
+                else f"Likely, but not proven: in the search, answers on real images with and "
+                f"without this cue differed by {cue.points}. Something that goes with it could be the cause."
             ]
-            if any(each.kind == "cue" for each in self.groupings):
+            for read in (each.member >= 0 for each in self.groupings if each.kind == "cue"):
+                images = "each image" if read.all() else f"{read.sum():,} of the images"
                 said.append(
-                    "The cue was read from each image automatically, without the model's answers. "
-                    "Some readings will be wrong."
+                    f"For the accuracies, the cue was read from {images} automatically. Some "
+                    "readings will be wrong."
                 )
             return said
         said = list(self._labelled_certainty())

@@ -69,9 +69,9 @@ def _row(paired: Paired, name: str, rows: Flags, *, group: bool = False) -> Row:
 
 def _rows(paired: Paired) -> Iterator[Row]:
     for grouping in paired.groupings:
-        for against, verb in ((False, "agrees"), (True, "disagrees")):
+        for against in (False, True):
             if grouping.kind != "classes" and (rows := grouping.side(against=against)).any():
-                yield _row(paired, f"Where the class {verb} with {grouping.about}", rows)
+                yield _row(paired, grouping.side_name(against=against), rows)
         if grouping.kind == "classes" and len(paired.groupings) > 1:
             continue
         filled = np.flatnonzero(grouping.sizes)

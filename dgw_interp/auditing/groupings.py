@@ -47,6 +47,10 @@ class Grouping:
         """The images on which the cue disagrees with the class, or those on which it agrees."""
         return np.array([*(group.against == against for group in self.groups), False])[self.member]
 
+    def side_name(self, *, against: bool, about: str | None = None) -> str:
+        """That side in words."""
+        return f"Where {about or self.about} points to the {'wrong' if against else 'right'} class"
+
     @property
     def sizes(self) -> np.ndarray:
         """How many images each group has."""

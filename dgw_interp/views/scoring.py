@@ -56,9 +56,8 @@ class Difference(NamedTuple):
 
 
 def _images_of(classes: list[str]) -> str:
-    if len(classes) > 1:
-        return f"the images of {some(classes, 3)}"
-    return f"{'class ' * classes[0][:1].isdecimal()}{classes[0]} images"
+    names = [f"“{name}”" for name in classes]
+    return f"the images of {some(names, 3)}" if names[1:] else f"the {names[0]} images"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -278,7 +278,7 @@ def test_models_side_by_side_differ_image_by_image(split):
     # Agresti and Min's interval, from 25 images gained and none lost.
     centre, half = 25 / 102, 1.96 * np.sqrt(26 - 25**2 / 102) / 102
     assert worst.gains[0].interval == pytest.approx((centre - half, centre + half), abs=1e-4)
-    agreeing = rows["Where the class agrees with the bias label"]
+    agreeing = rows["Where the bias label points to the right class"]
     assert agreeing.gains[0].value == pytest.approx(-0.1)
     assert "+25.0 better" in report.html()
     other = replace(split, source=torch.from_numpy(split.images).flip(2).numpy())

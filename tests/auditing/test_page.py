@@ -90,7 +90,7 @@ def test_a_model_with_no_shortcut_raises_no_alarm_unless_its_data_does(both):
 
 
 def test_a_repaired_model_is_compared_on_the_cue_of_the_original(both):
-    (row,) = (row for row in both.comparison.rows if "disagrees" in row.name)
+    (row,) = (row for row in both.comparison.rows if "wrong class" in row.name)
     assert row.accuracies[0].value == 0 and row.gains[0].low > 0.8
 
 

@@ -73,7 +73,7 @@ def test_the_description_counts_what_differs():
     blacken(split, [*np.flatnonzero(split.labels == 2)[:45], 0, 1, 3])
     result = dgw.check_data((split.images, split.labels))
     found = result.confounds[0]
-    assert found.description == "90% of class 2 images have black corners, and 2% of the others."
+    assert found.description == "90% of the “2” images have black corners, and 2% of the others."
     assert found.strength == pytest.approx(0.9 - 0.02)
     assert found.description in result.summary
     strengths = [each.strength for each in result.confounds]
@@ -157,7 +157,7 @@ def test_files_give_a_class_away(tmp_path, view, words, write):
     scores = {score.view: score for score in score_views(split, ["files"]).views}
     assert scores[view].flagged
     assert scores[view].classes[0] == "c1"
-    assert scores[view].description.startswith(f"100% of c1 images {words}")
+    assert scores[view].description.startswith(f"100% of the “c1” images {words}")
     assert not scores["camera" if view == "format" else "format"].flagged
 
 
@@ -226,7 +226,7 @@ def test_the_command_writes_the_evidence(cli, tmp_path):
         line.split(",")[2] for line in listed.splitlines()[1:]
     }
     assert Image.open(tmp_path / "dgw-out/data-check-set.png").width > 300
-    assert "100% of c0 images have black corners" in cli("data", "check", "--data", table).out
+    assert "100% of the “c0” images have black corners" in cli("data", "check", "--data", table).out
     assert cli("data", "check", "--data", table, "--limit", 0).refused("--limit")
 
 
