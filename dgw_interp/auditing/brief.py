@@ -233,7 +233,8 @@ class Brief:
                 f"answers by {cue.points} more than a harmless change did."
                 if cue.evidence == "edit"
                 else f"Likely, but not proven: in the search, answers on real images with and "
-                f"without this cue differed by {cue.points}. Something that goes with it could be the cause."
+                f"without this cue differed by {cue.points}. Something that goes with it could be "
+                "the cause."
             ]
             for read in (each.member >= 0 for each in self.groupings if each.kind == "cue"):
                 images = "each image" if read.all() else f"{read.sum():,} of the images"
