@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from hashlib import sha256
 from importlib import import_module, util
 from pathlib import Path
@@ -32,15 +32,22 @@ def _load(name: str) -> None:
         ) from error
 
 
+@lru_cache(maxsize=1)
+def _installed(folders: tuple[tuple[Path, int], ...]) -> list[str]:
+    """The search reads every package, so it is repeated only when one of these folders changes."""
+    from importlib.metadata import entry_points  # Slow to import, and --help needs none.
+
+    return [point.module for point in entry_points(group="dgw_interp.plugins")]
+
+
 def load_plugins() -> None:
     """Import, once each, installed plug-ins and the files and modules in `DGW_INTERP_PLUGINS`.
 
     A checkpoint never names code to run: the user does.
     """
-    from importlib.metadata import entry_points  # Slow to import, and --help needs none.
-
-    for point in entry_points(group="dgw_interp.plugins"):
-        _load(point.module)
+    folders = map(Path, filter(os.path.exists, sys.path))
+    for module in _installed(tuple((folder, folder.stat().st_mtime_ns) for folder in folders)):
+        _load(module)
     for name in filter(None, os.environ.get(VARIABLE, "").split(os.pathsep)):
         _load(str(Path(name).resolve()) if name.endswith(".py") else name)
 

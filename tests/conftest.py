@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -15,8 +16,19 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["DGW_INTERP_OFFLINE"] = "1"
 os.environ.pop("DGW_INTERP_DATA", None)
 
+gc.set_threshold(20_000, 10, 20)
+
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_memory():
+    """As the command line does. Scanning torch's objects and faulting pages in are slow."""
+    from dgw_interp.training.process import keep_freed_memory
+
+    keep_freed_memory()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

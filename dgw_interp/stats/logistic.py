@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import torch
 from jaxtyping import Float, Int64
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn
 
 from dgw_interp.errors import DGWError
@@ -118,8 +118,14 @@ def _solve(
     zeros = np.zeros((standard.shape[1] + 1) * classes)
     options = {"maxiter": _ITERATIONS, "gtol": _TOLERANCE, "ftol": 1e-8, "maxls": 8}
     # SciPy's idle threads spin while torch's work, which doubles the time.
-    with threadpool_limits({"libscipy_openblas": 1}):
+    with _thread_pools().limit(limits={"libscipy_openblas": 1}):
         return unpack(minimize(objective, zeros, jac=True, method="L-BFGS-B", options=options).x)
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    """Finding them takes longer than a small fit."""
+    return ThreadpoolController()
 
 
 @torch.no_grad()

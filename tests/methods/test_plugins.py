@@ -15,7 +15,7 @@ from dgw_interp.methods import registry
 from dgw_interp.methods.base import Method
 from dgw_interp.methods.registry import register_method
 from dgw_interp.nn.encoders import register_encoder
-from dgw_interp.plugins import VARIABLE
+from dgw_interp.plugins import VARIABLE, load_plugins
 
 PAGE = Path(__file__).parents[2] / "docs" / "extending.md"
 
@@ -80,6 +80,19 @@ def test_a_plugin_that_does_not_load_is_refused(cli, tmp_path, name, words):
     (tmp_path / "broken.py").write_text("1 / 0\n")
     assert cli("info", "--plugin", name, "--ckpt", "absent").refused(words)
     assert VARIABLE not in os.environ
+
+
+def test_a_package_installed_meanwhile_is_found_by_its_entry_point(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    os.utime(tmp_path, (0, 0))
+    load_plugins()
+    (tmp_path / "late_plugin.py").touch()
+    (about := tmp_path / "late_plugin-1.dist-info").mkdir()
+    (about / "METADATA").write_text("Name: late-plugin\nVersion: 1\n")
+    (about / "entry_points.txt").write_text("[dgw_interp.plugins]\nlate = late_plugin\n")
+    assert "late_plugin" not in sys.modules
+    load_plugins()
+    assert "late_plugin" in sys.modules
 
 
 def test_built_in_names_and_other_classes_are_refused():
