@@ -82,12 +82,14 @@ def trained(images: np.ndarray, labels: np.ndarray) -> nn.Module:
     layers = nn.Conv2d(3, 16, 4, 4), nn.BatchNorm2d(16), nn.ReLU(), nn.Conv2d(16, 32, 3, 2, 1)
     pooled = nn.BatchNorm2d(32), nn.ReLU(), nn.AdaptiveAvgPool2d(2), nn.Flatten()
     network = nn.Sequential(*layers, *pooled, nn.Linear(128, 2))
-    optimiser = torch.optim.Adam(network.parameters(), 0.003)
+    optimiser = torch.optim.Adam(network.parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.005, 400)
     pixels, classes = torch.tensor(images) / 255, torch.tensor(labels)
     for rows in torch.randint(len(labels), (400, 32)):
         optimiser.zero_grad()
         nn.functional.cross_entropy(network(pixels[rows]), classes[rows]).backward()
         optimiser.step()
+        schedule.step()
     return network.eval()
 
 

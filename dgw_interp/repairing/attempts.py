@@ -143,10 +143,12 @@ class Repairer:
         ):
             return False
         judged, lost = best.validation, self._last_layer.lost(best.subject.head())
-        real = judged and judged.can_tell and not judged.seen
-        if judged and real and (lost is None or not is_small(self.subject)):
-            lost = (judged.before.agreeing or 0) - (judged.after.disagreeing or 0)
-        return lost is not None and lost > _LACKING[is_small(self.subject)]
+        real, small = judged and judged.can_tell and not judged.seen, is_small(self.subject)
+        if judged and real and (lost is None or not small):
+            # Once it has helped, more is trained only if it still leans on the cue.
+            aim = judged.after if judged.judgement == "helped" and not small else judged.before
+            lost = (aim.agreeing or 0) - (judged.after.disagreeing or 0)
+        return lost is not None and lost > _LACKING[small]
 
     def _tuned(self, layers: str, start: Subject, settings: Fit) -> Attempt:
         taught = examples.against(self.shortcut, self.train, min(settings.strength, 1))
