@@ -2,17 +2,20 @@
 
     python benchmarks/photographs.py REAL PHOTOS --work DIR [--sets bar ...] [--seeds 0 1 2]
                                      [--methods probe patch xrm afr dfr groupdro] [--ablation]
+                                     [--backbone NAME] [--split validation]
 
 REAL has a folder with a labels.csv for each real set. PHOTOS holds bar/, breeds/ and scenes/ (class
 folders), and pets/labels.csv (path,label,mask). The data is drawn once, and the seeds are those of
-training. Checkpoints are kept in DIR, and finished ones are not trained again.
+training. Checkpoints are kept in DIR, and finished ones are not trained again. Each line gives
+accuracy, the worst group (without bias labels, the worst class), and with bias labels the mean of
+the groups weighted as in training.
 """
 
 import argparse
 import logging
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,12 +24,15 @@ import numpy as np
 import torch
 
 import dgw_interp as dgw
+from dgw_interp.analysis.inputs import field_for
 from dgw_interp.checkpoint.record import Record
 from dgw_interp.config.patch import PatchConfig
 from dgw_interp.data import Dataset
+from dgw_interp.data.split import Split
 from dgw_interp.methods.patch.choice import Choice
 from dgw_interp.methods.patch.choosing import PROBE, Chooser
 from dgw_interp.methods.patch.heads import intrinsic_head
+from dgw_interp.models.trained import TrainedSubject
 from dgw_interp.stats.accuracy import group_table
 from dgw_interp.tokens.objects import pooled_regions
 
@@ -50,38 +56,51 @@ METHODS: dict[str, tuple[str, list[Settings]]] = {
 
 
 def sets(real: Path, photos: Path) -> dict[str, Callable[[], Dataset]]:
-    """Each set by name. Two are seeded samples."""
+    """Each set by name."""
 
     def table(name: str) -> Callable[[], Dataset]:
         return lambda: dgw.dataset(real / name / "labels.csv")
-
-    def sample(data: Dataset, *sizes: int) -> Dataset:
-        splits = data.train, data.validation, data.test
-        return dgw.make_dataset(*(x.sample(size) for x, size in zip(splits, sizes, strict=True)))
 
     def pets(conflict: float) -> Callable[[], Dataset]:
         planted = {"plant": "background", "scenes": photos / "scenes", "conflict": conflict}
         return lambda: dgw.dataset(photos / "pets" / "labels.csv", mask_column="mask", **planted)
 
-    names = "waterbirds", "celeba-blond", "corn-leaves", "ham-device", "flowers"
+    names = "waterbirds", "celeba-blond", "corn-leaves", "ham-device", "flowers", "grocery"
     return {name: table(name) for name in names} | {
         "bar": lambda: dgw.dataset("bar", root=photos),
         "pets-5": pets(5),
         "pets-0": pets(0),
         "breeds": lambda: dgw.dataset(photos / "breeds"),
-        "grocery": lambda: sample(table("grocery")(), 550, 16, 175),
-        "scenes": lambda: sample(dgw.dataset(photos / "scenes"), 256, 16, 150),
+        "scenes": lambda: dgw.dataset(photos / "scenes"),
     }
 
 
-def trained(data: Dataset, folder: Path, method: str, choice: int, seed: int) -> Record:
-    """A run of one of the method's settings."""
-    name, grid = METHODS[method]
-    config = dgw.configure(name, data, backbone=PatchConfig.backbone, seed=seed, **grid[choice])
-    if method == "patch":  # It chooses nothing on validation images, and each costs two passes.
-        data = replace(data, validation=data.validation.sample(16))
-    folder.mkdir(parents=True, exist_ok=True)
-    return dgw.train(config, data, folder / f"{method}-{choice}-{seed}.safetensors", resume=True)
+@dataclass(frozen=True)
+class Runs:
+    """The checkpoints of one set on one backbone."""
+
+    data: Dataset
+    folder: Path
+    backbone: str
+
+    def trained(self, method: str, choice: int, seed: int) -> TrainedSubject:
+        """A run of one of the method's settings."""
+        (name, grid), data = METHODS[method], self.data
+        config = dgw.configure(name, data, backbone=self.backbone, seed=seed, **grid[choice])
+        if method == "patch":  # It chooses nothing on validation images, which cost two passes.
+            data = replace(data, validation=data.validation.sample(16))
+        self.folder.mkdir(parents=True, exist_ok=True)
+        file = self.folder / f"{method}-{choice}-{seed}.safetensors"
+        dgw.train(config, data, file, resume=True)
+        return dgw.load(file)
+
+    def models(self, method: str, seeds: list[int]) -> list[TrainedSubject]:
+        """A model for each seed, with the method's best settings."""
+        choices, best = range(len(METHODS[method][1])), 0
+        if len(choices) > 1:
+            best = max(choices, key=lambda choice: merit(self.trained(method, choice, 0).record))
+            print(f"  {method} takes {METHODS[method][1][best]}")
+        return [self.trained(method, best, seed) for seed in seeds]
 
 
 def merit(record: Record) -> float:
@@ -90,23 +109,21 @@ def merit(record: Record) -> float:
     return kept["losses"].get("flipped", kept["validation"]["worst_group_accuracy"])
 
 
-def scores(data: Dataset, folder: Path, method: str, seeds: list[int]) -> Iterator[list[float]]:
-    """For each seed, test accuracy and the worst group, or without bias labels the worst class."""
-    choices, best = range(len(METHODS[method][1])), 0
-    if len(choices) > 1:
-        best = max(choices, key=lambda choice: merit(trained(data, folder, method, choice, 0)))
-        print(f"  {method} takes {METHODS[method][1][best]}")
-    worst = f"worst_{'class' if data.test.bias is None else 'group'}_accuracy"
-    for seed in seeds:
-        record = trained(data, folder, method, best, seed)
-        yield [record.selected(), record.selected(worst)]
+def scores(logits: np.ndarray, split: Split, train: Split) -> list[float]:
+    """Accuracy, the worst group or class, and with bias labels the train-weighted mean."""
+    guesses = logits.argmax(axis=1)
+    groups, _, accuracies = group_table(guesses, split.labels, split.bias)
+    found = [np.mean(guesses == split.labels), accuracies.min()]
+    if split.bias is not None:
+        counts = [np.sum((train.labels == y) & (train.bias == bias)) for y, bias in groups]
+        found.append(np.average(accuracies, weights=counts))
+    return found
 
 
 @torch.no_grad()
-def ablated(data: Dataset, folder: Path, seeds: list[int]) -> dict[str, list[list[float]]]:
+def ablated(runs: Runs, test: Split, seeds: list[int]) -> dict[str, list[list[float]]]:
     """The same scores with one part changed at a time, from the features of seed 0's model."""
-    trained(data, folder, "patch", 0, 0)
-    method, train, test = dgw.load(folder / "patch-0-0.safetensors").module, data.train, data.test
+    method, train = runs.trained("patch", 0, 0).module, runs.data.train
     cached, unseen = method.preprocess.cached(train), method.preprocess.cached(test)
     again, regions = cache(lambda: method.second_looks(train)), pooled_regions(method.gate, unseen)
     features = {"image": [unseen.read("pooled"), regions.whole], "object": [regions.inside]}
@@ -130,9 +147,7 @@ def ablated(data: Dataset, folder: Path, seeds: list[int]) -> dict[str, list[lis
             if choice.reads == "image" or len(features["object"]) >= changed.looks:
                 head = intrinsic_head(chooser.lesson(choice), changed)
                 logits = head(torch.cat(features[choice.reads][: changed.looks], dim=1))
-                guesses = logits.argmax(dim=1).numpy()
-                worst = group_table(guesses, test.labels, test.bias)[2].min()
-                rows.setdefault(label, []).append([np.mean(guesses == test.labels), worst])
+                rows.setdefault(label, []).append(scores(logits.numpy(), test, train))
     return rows
 
 
@@ -146,21 +161,30 @@ def main() -> None:
     parser.add_argument("--methods", nargs="*", choices=METHODS, default=["probe", "patch"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--ablation", action="store_true")
+    parser.add_argument("--backbone", default=PatchConfig.backbone)
+    parser.add_argument("--split", choices=["test", "validation"], default="test")
     options = parser.parse_args()
     logging.basicConfig(format="  %(message)s")
     logging.getLogger("dgw_interp").setLevel(logging.INFO)
     known = sets(options.real, options.photos)
 
     def show(name: str, label: str, values: list[list[float]]) -> None:
-        both = [f"{x.mean():.1f} ± {x.std(ddof=len(x) > 1):.1f}" for x in 100 * np.array(values).T]
-        print(f"{name:13}{label:36}{both[0]} ({both[1]})  {time.process_time():.0f} s", flush=True)
+        each = (f"{x.mean():.1f} ± {x.std(ddof=len(x) > 1):.1f}" for x in 100 * np.array(values).T)
+        print(f"{name:19}{label:36}{'   '.join(each)}   {time.process_time():.0f} s", flush=True)
 
     for name in options.sets or known:
-        data, folder = known[name](), options.work / name
+        runs = Runs(data := known[name](), options.work / name, options.backbone)
+        split, field = data.split(options.split), options.real / name / "field.csv"
         for method in options.methods:
-            show(name, method, list(scores(data, folder, method, options.seeds)))
-        for row in ablated(data, folder, options.seeds).items() if options.ablation else ():
-            show(name, *row)
+            models, parts = runs.models(method, options.seeds), {name: split}
+            if field.exists() and options.split == "test":
+                parts[f"{name}, field"] = field_for(models[0], field, data)
+            for title, part in parts.items():
+                logits = (model.output("logits", part.source) for model in models)
+                show(title, method, [scores(each, part, data.train) for each in logits])
+        if options.ablation:
+            for row in ablated(runs, split, options.seeds).items():
+                show(name, *row)
 
 
 if __name__ == "__main__":
