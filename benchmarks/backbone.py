@@ -1,6 +1,6 @@
 """Patch DGW's time and memory on top of its backbone.
 
-    python benchmarks/backbone.py speed DATA [--images N]   cold and warm, against one plain pass
+    python benchmarks/backbone.py speed DATA [--images N]   CPU time, against one plain pass
     python benchmarks/backbone.py warm DATA                 the command, on a filled cache
     python benchmarks/backbone.py memory [--images N]       the peak, on random tokens
 
@@ -21,6 +21,7 @@ import numpy as np
 import torch
 
 import dgw_interp as dgw
+from dgw_interp import inference
 from dgw_interp.data import Dataset
 from dgw_interp.data.split import Split
 from dgw_interp.nn.backbones import DEFAULT_BACKBONE, Backbone
@@ -29,11 +30,11 @@ from dgw_interp.tokens.cache import cached_tokens
 BAR_IMAGES = 2595
 
 
-def seconds(work: Callable[[], object]) -> float:
-    """The wall time of one call."""
-    start = time.perf_counter()
+def seconds(work: Callable[[], object], clock: Callable[[], float] = time.process_time) -> float:
+    """The time of one call, by default this process's CPU time."""
+    start = clock()
     work()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def train(data: Dataset, folder: Path) -> None:
@@ -43,15 +44,16 @@ def train(data: Dataset, folder: Path) -> None:
 
 
 @torch.inference_mode()
-def plain_pass(splits: list[Split], batch: int) -> None:
+def plain_pass(splits: list[Split], batch: int, dtype: torch.dtype) -> None:
     """transformers' own model on the same images at the same size, keeping nothing."""
     from transformers import AutoModel
 
-    model = AutoModel.from_pretrained(DEFAULT_BACKBONE)
+    model = AutoModel.from_pretrained(DEFAULT_BACKBONE).to(dtype)
     for split in splits:
         for start in range(0, len(split), batch):
             pixels = torch.tensor(split.source[start : start + batch]) / 255
-            model(torch.nn.functional.interpolate(pixels, 168, mode="bilinear", antialias=True))
+            pixels = torch.nn.functional.interpolate(pixels, 168, mode="bilinear", antialias=True)
+            model(pixels.to(dtype))
 
 
 def speed(source: str, images: int | None, folder: Path) -> None:
@@ -62,10 +64,15 @@ def speed(source: str, images: int | None, folder: Path) -> None:
     splits = [split.sample(round(share * len(split))) for split in splits]
     data = dgw.make_dataset(*splits)
     os.environ["DGW_INTERP_CACHE"] = str(folder)
-    plain_pass([splits[0].sample(8)], 8)  # Imports are not timed.
-    plain = seconds(lambda: plain_pass(splits, 16))
+    backbone, few = Backbone(), splits[0].sample(8)
+    cached_tokens(backbone, few.source)
+    precision = inference.precision_of(backbone)  # The plain pass gets the same speed-up.
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    plain_pass([few], 8, dtype)  # Imports are not timed.
+    plain = seconds(lambda: plain_pass(splits, 8, dtype))
     cold, warm = (seconds(lambda: train(data, folder)) for _ in range(2))
-    print(f"{sum(map(len, splits))} images, {torch.get_num_threads()} thread(s)")
+    print(f"{sum(map(len, splits))} images in {precision}, {torch.get_num_threads()} thread(s)")
+    print(dgw.load(folder / "model.safetensors").module.summary())
     print(f"plain pass {plain:.1f} s, cold {cold:.1f} s ({cold / plain:.2f}x), warm {warm:.1f} s")
 
 
@@ -77,7 +84,8 @@ def warm(source: str, folder: Path) -> None:
         cached_tokens(backbone, split.source)
     command = [sys.executable, "-m", "dgw_interp", "train", "--method", "dgw", "--tokens", "patch"]
     command += ["--data", source, "--out", str(folder / "model.safetensors")]
-    print(f"warm command {seconds(lambda: subprocess.run(command, check=True)):.1f} s")
+    took = seconds(lambda: subprocess.run(command, check=True), time.perf_counter)
+    print(f"warm command {took:.1f} s")
 
 
 def memory(images: int, folder: Path) -> None:

@@ -29,6 +29,8 @@ _SHOWN = 0.25
 """From this value of a mask, a crop shows its pixels. Towards 0 they fade to the mean colour."""
 _STEPS = 128
 """Cached crops round their masks to so many steps, or a last digit would make them new images."""
+_AT_ONCE = 4
+"""So few crops stay in the processor's cache while they are made."""
 
 
 def boxes_of(masks: Grids) -> Boxes:
@@ -95,10 +97,14 @@ def stored_second_look(
     boxes, grey = boxes_of(grids := masks.unflatten(1, backbone.cells())), _grey(backbone).cpu()
 
     def read(rows: np.ndarray) -> np.ndarray:
-        pixels, rounded = torch.tensor(images[rows]) / 255, (grids[rows] * _STEPS).round() / _STEPS
+        held, made = images[rows], np.empty((len(rows), *crops.shape[1:]), np.uint8)
         cache.release(images)
-        crops = _crops(backbone, pixels, rounded, boxes[rows], grey)
-        return (255 * crops).round().clamp(0, 255).to(torch.uint8).numpy()
+        for start in range(0, len(rows), _AT_ONCE):
+            few = rows[at := slice(start, start + _AT_ONCE)]
+            pixels, rounded = torch.tensor(held[at]) / 255, (grids[few] * _STEPS).round() / _STEPS
+            shown = _crops(backbone, pixels, rounded, boxes[few], grey)
+            made[at] = shown.mul_(255).round_().clamp_(0, 255).numpy()
+        return made
 
     crops = LazyImages((len(images), 3, backbone.side, backbone.side), read, secrets.token_hex)
     found, done = torch.empty(len(images), backbone.width), 0
