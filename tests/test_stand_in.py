@@ -30,6 +30,7 @@ ON_PIXELS = [variant for variant, kind in KINDS.items() if not kind.config_type.
 RUNS = [*((v, "pixels") for v in ON_PIXELS), *((v, "backbone") for v in ON_BACKBONE)]
 SHORT = {"steps": 4, "batch_size": 16, "eval_every": 2, "lr": 1e-4}
 WHERE_KNOWN = {"tuned": False, "swap_start": 1, "first_steps": 2, "c": 1, "refits": 1}
+WHERE_KNOWN |= {"reads": "object"}  # Or patch DGW would fall back to the probe, and use no gate.
 OPTIONS = {"steps": 2, "images": 2, "perplexity": 3, "decoder": "conv"}
 
 

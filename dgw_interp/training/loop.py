@@ -73,7 +73,7 @@ class _Run:
         self.groups: np.ndarray | None = None
         if progress.state:
             check_continues(saved, trainer.spans)
-            if backbone != saved.backbone:
+            if (backbone and backbone.sha256) != (saved.backbone and saved.backbone.sha256):
                 raise DGWError(
                     f"Cannot resume {out}: the weights of the backbone {config.backbone} "
                     "have changed. Restore them, or start again with --force in place of --resume."

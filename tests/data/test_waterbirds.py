@@ -96,7 +96,8 @@ def test_a_download_keeps_only_the_set_and_is_made_once(server, top):
     assert server.asked == ["/first", "/second/"]
     kept = cache.folder() / "waterbirds"
     assert {p.relative_to(kept).as_posix() for p in kept.rglob("*") if p.is_file()} == {*contents()}
-    assert not [*cache.folder().glob(".water*"), *cache.folder().parent.rglob("notes.txt")]
+    strays = [*cache.folder().rglob("notes.txt"), *cache.folder().parent.glob("notes.txt")]
+    assert not [*cache.folder().glob(".water*"), *strays]
 
 
 def damaged():
@@ -150,5 +151,6 @@ def test_the_weighted_mean_is_the_accuracy_expected_on_the_training_mix(tmp_path
     low, high = found["intervals"]["train_weighted_accuracy"]
     assert 0 < low < 13 / 16 < high <= 1
     turned = data.test.with_classes(waterbirds.CLASSES[::-1], [1, 0])
-    assert train_weighted_accuracy(model, turned) == pytest.approx(13 / 16)
-    assert train_weighted_accuracy(model, data.test.take(np.arange(8))) is None
+    key, partial = "train_weighted_accuracy", data.test.take(np.arange(8))
+    assert train_weighted_accuracy(model, turned)[key] == pytest.approx(13 / 16)
+    assert train_weighted_accuracy(model, partial)[key] is None

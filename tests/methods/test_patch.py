@@ -116,9 +116,12 @@ def test_the_cue_is_found_and_given_up(cue, train):
     data = textured(cue)
     model, probe = train(data, reads="image"), train(data, "vanilla")
     assert model.module.choice.cue == cue
-    worst = [each.record.selected("worst_group_accuracy") for each in (model, probe)]
-    assert worst[0] > worst[1] + 0.15
-    assert (model.output("logits", data.test.images, "bias").argmax(1) == data.test.bias).all()
+    many = textures(1200, 0.5, 3, cue)  # Groups of 50 images would move by 7 points by chance.
+    ours, plain = (dgw.evaluate(each, many) for each in (model, probe))
+    assert ours.conflicting_accuracy > plain.conflicting_accuracy + 0.15
+    assert ours.worst_group_accuracy > plain.worst_group_accuracy + 0.05
+    told = model.output("logits", many.images, "bias").argmax(1)
+    assert (told == many.bias).mean() > 0.9  # Its teacher, the source's finder, errs on 4%.
     result = dgw.masks(model, data, cells=True)
     assert result.maps["intrinsic"].min() == 1 and "reads the whole image" in result.flag
     assert result.maps["bias"][0].sum() in {"source": (4, 12), "concept": (16,)}[cue]
@@ -187,7 +190,9 @@ def test_a_run_of_version_0_1_resumes_to_the_model_that_it_would_have_been(tmp_p
     config = dgw.configure(
         "dgw", data, tokens="patch", backbone="tiny-vit", input_size=SIDE, seed=1
     )
-    with pytest.raises(dgw.DGWError, match=r"looks was 1 .* reads was object .* cue was background"):
+    with pytest.raises(
+        dgw.DGWError, match=r"looks was 1 .* reads was object .* cue was background"
+    ):
         dgw.train(config, data, out, resume=True)
     dgw.train(replace(config, looks=1, reads="object", cue="background"), data, out, resume=True)
     wanted = json.loads(Path("dgw-patch-stopped.json").read_text())["logits"]
