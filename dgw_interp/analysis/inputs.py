@@ -15,6 +15,7 @@ from dgw_interp.models.adapt.classes import positions
 from dgw_interp.models.adapt.compatibility import check_size, prepare
 from dgw_interp.models.adapt.matching import match_classes
 from dgw_interp.models.base import Subject
+from dgw_interp.models.seen import new_in_field
 from dgw_interp.models.user import Wrapped
 
 
@@ -48,10 +49,12 @@ def field_for(subject: Subject, field: Any, data: Dataset | Split | None = None)
     lists = [plain.class_names if plain else None, subject.class_names]
     split = _among(split, [names for names in lists if names and names != UNLABELLED], raw)
     if reference is None:
-        return prepare(subject, with_biases_of(split, None), scored=False, positional=raw)
-    check_size(subject, split.size, split.name)
-    split = subject.viewing(split) if isinstance(subject, Wrapped) else split
-    return with_biases_of(match_classes(subject, split, positional=raw), reference)
+        split = prepare(subject, with_biases_of(split, None), scored=False, positional=raw)
+    else:
+        check_size(subject, split.size, split.name)
+        split = subject.viewing(split) if isinstance(subject, Wrapped) else split
+        split = with_biases_of(match_classes(subject, split, positional=raw), reference)
+    return new_in_field(subject, split)
 
 
 def _among(field: Split, lists: list[tuple[str, ...]], numbered: bool) -> Split:

@@ -2,34 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xxhash
 from jaxtyping import Bool
 
 from dgw_interp.auditing.groupings import Grouping
-from dgw_interp.data import Split, lazy
+from dgw_interp.data import Split
 from dgw_interp.data.split import Labels
+from dgw_interp.models.seen import image_keys
 from dgw_interp.stats.intervals import Estimate, Flags, Z, design_effect, rate
 
 FORMAT = 1
 """Of `Answers.to_dict`, which `--baseline` reads."""
-
-
-def _keys(split: Split) -> tuple[str, ...]:
-    """A hash of each image with its class. Paths, order and preprocessing play no part."""
-    contents = (
-        (Path(path).read_bytes() for path in split.paths)
-        if split.paths
-        else (pixels.tobytes() for pixels in lazy.unviewed(split.source))
-    )
-    seeds = [xxhash.xxh3_64_intdigest(n.encode(errors="replace")) for n in split.class_names]
-    return tuple(
-        xxhash.xxh3_64_hexdigest(content, seeds[label])[:12]
-        for content, label in zip(contents, split.labels, strict=True)
-    )
 
 
 def _independent(patients: Labels | None, rows: Flags) -> float:
@@ -52,7 +37,7 @@ class Answers:
     def of(cls, split: Split, predictions: Labels, groupings: Sequence[Grouping]) -> "Answers":
         """From a model's predictions for a split."""
         return cls(
-            keys=_keys(split),
+            keys=image_keys(split),
             right=predictions == split.labels,
             groupings=tuple(groupings),
             patients=split.group_ids,

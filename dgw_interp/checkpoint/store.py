@@ -41,12 +41,14 @@ def state_path(checkpoint: Path) -> Path:
     return checkpoint.with_name(checkpoint.name + ".resume")
 
 
-def write_checkpoint(path: Path, record: Record, tensors: Mapping[str, Tensor]) -> Path:
-    """Write the file atomically."""
+def write_checkpoint(
+    path: Path, record: Record, tensors: Mapping[str, Tensor], **notes: str
+) -> Path:
+    """Write the file atomically. `notes` are further metadata."""
     values = record.to_dict() | {"format_version": FORMAT_VERSION}
     metadata = json.dumps(values, separators=(",", ":"), allow_nan=False)
     stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    content = save(stored, {KEY: metadata})
+    content = save(stored, {KEY: metadata, **notes})
     if int.from_bytes(content[:8], "little") > MAX_METADATA_BYTES:
         raise DGWError(
             f"The history in {path} would pass the limit of 32 MiB of metadata. Any earlier file "

@@ -63,7 +63,7 @@ class Subject(Runnable, ABC):
     main_outputs = ("logits", "features")
     incidental = (
         *Runnable.incidental,
-        "file",
+        *("file", "field_keys"),
         *("class_names", "names_found", "options", "record", "sample_weights", "_head_size"),
     )
     branches: tuple[str, ...] = ("intrinsic",)
@@ -71,6 +71,8 @@ class Subject(Runnable, ABC):
     class_names: tuple[str, ...] | None = None
     file: Path | None = None
     """The checkpoint that it was loaded from."""
+    field_keys: frozenset[str] = frozenset()
+    """The hashes of the field images that joined its repair, if that was made in this process."""
     names_found = False
     """Whether `class_names` were found in a user's module, and so may be out of date."""
     image_size: tuple[int, int] | None = None

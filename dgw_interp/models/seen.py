@@ -1,13 +1,61 @@
 """Whether a model may have been trained on the images that it is scored on."""
 
-import numpy as np
+from contextlib import suppress
+from pathlib import Path
 
-from dgw_interp.data import Dataset, Split
+import numpy as np
+import xxhash
+from safetensors import SafetensorError, safe_open
+
+from dgw_interp.data import Dataset, Split, lazy
 from dgw_interp.data.sources import trained_on
-from dgw_interp.errors import warn
+from dgw_interp.errors import DGWError, warn
 from dgw_interp.models.base import Subject
 
 EMBEDDED = ("cmnist-mini", "decoy-mini", "mnist-mini")
+FIELD_KEYS = "dgw_interp_field"
+"""Where a repaired file holds the hashes of the field images that it learnt from."""
+
+
+def image_keys(split: Split) -> tuple[str, ...]:
+    """A hash of each image with its class. Paths, order and preprocessing play no part."""
+    contents = (
+        (Path(path).read_bytes() for path in split.paths)
+        if split.paths
+        else (pixels.tobytes() for pixels in lazy.unviewed(split.source))
+    )
+    seeds = [xxhash.xxh3_64_intdigest(n.encode(errors="replace")) for n in split.class_names]
+    return tuple(
+        xxhash.xxh3_64_hexdigest(content, seeds[label])[:12]
+        for content, label in zip(contents, split.labels, strict=True)
+    )
+
+
+def repaired_on(subject: Subject) -> frozenset[str]:
+    """The keys of the field images that joined any repair of it."""
+    keys = subject.field_keys
+    for file in subject.read_from:
+        with suppress(SafetensorError, OSError), safe_open(file, "numpy") as opened:
+            keys |= set((opened.metadata() or {}).get(FIELD_KEYS, "").split())
+    return keys
+
+
+def new_in_field(subject: Subject, field: Split) -> Split:
+    """The field without the images that the model learnt from in a repair."""
+    if not (keys := repaired_on(subject)):
+        return field
+    seen = np.isin(image_keys(field), list(keys))
+    if seen.all():
+        raise DGWError(
+            f"{subject.name} was repaired with every image of {field.name}, so they cannot judge "
+            "it. Give --field other images."
+        )
+    if seen.any():
+        warn(
+            f"{subject.name} was repaired with {seen.sum():,} of the {len(field):,} images of "
+            f"{field.name}, so those are left out."
+        )
+    return field.take(np.flatnonzero(~seen))
 
 
 def drawn_blindly(subject: Subject, split: Split) -> str | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dgw_interp.data import Dataset, Split
+from dgw_interp.data import Split
 from dgw_interp.data.split import Attribute, Labels
 from dgw_interp.discovery.finding import predictor
 from dgw_interp.discovery.locators import backbone_for
@@ -26,17 +26,24 @@ _ENOUGH = 100
 
 
 def after(
-    made: Repair, repairer: Repairer, data: Dataset, settings: Settings, *, try_dgw: bool
+    made: Repair, repairer: Repairer, settings: Settings, *, try_dgw: bool
 ) -> tuple[str, ...]:
     """Nothing, unless there was something to repair and no repair is known to help."""
     if made.outcome in ("helped", "nothing to repair"):
         return ()
-    if made.field:
-        count = len(made.field.split)
-        return (f"Label more field images: {4 * count:,} would halve the interval of the gain.",)
+    if repairer.field:
+        if made.outcome in ("harmed", "withheld"):
+            return ("Add the field's images to the training set, and train the model again.",)
+        count = 4 * len(repairer.field)
+        return (f"Label more field images: {count:,} would halve the interval of the gain.",)
     shortcut, judged = repairer.shortcut, made.validation
     if made.found and [cue.kind for cue in made.found.suspects] == ["edit"]:
         return ()
+    if shortcut and made.outcome == "not judged" and judged and judged.judgement == "helped":
+        return (
+            f"Validation images show a gain. To confirm it, test on about {_ENOUGH} unseen images "
+            f"in which {shortcut.phrase} is as in another class.",
+        )
     said = [shortcut and _to_collect(shortcut, repairer.train)]
     if backbone := backbone_for(repairer.train.sample(100).images, settings.backbone):
         if not (judged and judged.can_tell):
@@ -46,7 +53,10 @@ def after(
             )
         elif try_dgw:
             best = replace(judged, old=judged.new) if made.kept and judged.merit > 0 else judged
-            said.append(_of_patch_dgw(replace(best, seen=False), repairer, data, backbone))
+            said.append(_of_patch_dgw(replace(best, seen=False), repairer, backbone))
+            said.append(
+                "The original may know those images by heart." * (judged.seen and best is judged)
+            )
     return tuple(filter(None, said))
 
 
@@ -72,11 +82,11 @@ def _to_collect(shortcut: Shortcut, train: Split) -> str | None:
     )
 
 
-def _of_patch_dgw(best: Comparison, repairer: Repairer, data: Dataset, backbone: str) -> str:
+def _of_patch_dgw(best: Comparison, repairer: Repairer, backbone: str) -> str:
     """How it compares with the better of the original and its repair, by the same rule."""
     note("No repair clearly helped, so patch DGW is tried. --no-try-dgw leaves that out.")
     try:
-        judged = replace(best, new=_predicted(repairer, data, backbone))
+        judged = replace(best, new=_predicted(repairer, backbone))
     except DGWError as error:
         return f"Patch DGW could not be tried. {error}"
     scores = (
@@ -92,8 +102,9 @@ def _of_patch_dgw(best: Comparison, repairer: Repairer, data: Dataset, backbone:
     )
 
 
-def _predicted(repairer: Repairer, data: Dataset, backbone: str) -> Labels:
+def _predicted(repairer: Repairer, backbone: str) -> Labels:
     """By patch DGW, trained with no bias labels and no test images."""
+    data = repairer.data
     train, validation = (
         replace(part, biases={"bias": Attribute()}) for part in (data.train, data.validation)
     )

@@ -7,12 +7,12 @@ from typing import Any, Literal
 import numpy as np
 from torch import nn
 
-from dgw_interp.data import Split
+from dgw_interp.data import Dataset, Split
 from dgw_interp.discovery.finding import predictor
 from dgw_interp.errors import DGWError
 from dgw_interp.messages import note
 from dgw_interp.models.base import Subject
-from dgw_interp.models.seen import drawn_blindly
+from dgw_interp.models.seen import why_seen
 from dgw_interp.repairing import examples
 from dgw_interp.repairing.finetune import finetuned, has_stages, is_small
 from dgw_interp.repairing.head import Fit, LastLayer, fits
@@ -79,6 +79,9 @@ class Repairer:
     subject: Subject
     head: nn.Linear | None
     shortcut: Shortcut | None
+    named: bool
+    """Whether the user chose the shortcut, so that only harm is a reason to leave it in."""
+    data: Dataset
     train: Split
     validation: Split
     field: Split | None
@@ -96,7 +99,8 @@ class Repairer:
         made.append(best := self._refitted(first))
         if self.field and self.shortcut:
             # The field's images teach by themselves, and removing a shortcut has its price.
-            if not (best.validation and best.validation.judgement == "helped"):
+            helped = best.validation and best.validation.judgement == "helped"
+            if best.harms or not (helped or self.named):
                 made.append(best := self._refitted(first._replace(strength=0)))
         else:
             can_rank = best.validation and best.validation.can_tell
@@ -153,7 +157,10 @@ class Repairer:
     def _tuned(self, layers: str, start: Subject, settings: Fit) -> Attempt:
         taught = examples.against(self.shortcut, self.train, min(settings.strength, 1))
         if self.field:
-            taught += examples.from_field(self.field.take(np.flatnonzero(self._folds(2) == 0)))
+            half = self.field.take(np.flatnonzero(self._folds(2) == 0))
+            taught += examples.from_field(half)
+            if start is not self.subject:  # Its last layer has seen the half that is to judge.
+                start = self._with_head(self._last_layer.fit(settings, half))
         fixed = finetuned(start, taught, layers, self.steps, self.lr, self.seed)
         judged = self.compared(self.validation, fixed)
         return Attempt(layers=layers, subject=fixed, validation=judged, fit=settings)
@@ -185,7 +192,7 @@ class Repairer:
         if not len(split):
             return None
         against = self.shortcut.disagrees(split) if self.shortcut else None
-        seen, control = drawn_blindly(self.subject, split) is not None, None
+        seen, control = why_seen(self.subject, split, self.data) is not None, None
         if seen and self.head and fixed is not self.subject:
             control = self._last_layer.predictions(self._last_layer.control, split.source)
         return Comparison(

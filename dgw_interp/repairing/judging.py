@@ -172,12 +172,27 @@ class Comparison:
 
     @property
     def loses_a_class(self) -> bool:
-        """Whether a class that the original knew is now hardly ever named rightly."""
-        chance = 1 / len(self.split.class_names)
+        """Whether a class that the original knew is now hardly ever named rightly, or is mostly
+        missed and far worse than any class was."""
+        chance, worst = 1 / len(self.split.class_names), self.before.worst_class
         return any(
-            after.value < chance / 2 and after.high < before.low
+            after.high < before.low
+            and (after.value < chance / 2 or after.high < min(0.5, worst, before.low - _COLLAPSE))
             for before, after in map(self.rates, self.classes)
         )
+
+    @property
+    def left_out(self) -> Flags:
+        """The images of groups that are too small to count."""
+        return ~np.any(self.groups, axis=0)
+
+    @property
+    def against_control(self) -> "Comparison | None":
+        """The comparison with the control, where it is that which shows harm."""
+        if self.control is None or not self.seen or self._collapses:
+            return None
+        fair = replace(self, old=self.control, seen=False)
+        return fair if fair.judgement == "harmed" else None
 
     @property
     def _beats_guessing(self) -> bool:
@@ -214,8 +229,7 @@ class Comparison:
         if self.can_tell and better and not worse:
             return "helped"
         if self.seen:
-            fair = self.control is not None and replace(self, old=self.control, seen=False)
-            return "harmed" if fair and fair.judgement == "harmed" else "not judged"
+            return "harmed" if self.against_control else "not judged"
         if over_classes.high < -(_UNPROVEN if over_groups.value > 0 else _TOLERATED):
             return "harmed"
         if not self.can_tell:
@@ -236,6 +250,10 @@ class Comparison:
         """The reason, for the judgement `not judged`."""
         if self.seen:
             return "the original may know them by heart"
+        if self.against.all():
+            return (
+                f"there are {len(self.split)} images to judge it, and it takes {FEWEST_DISAGREEING}"
+            )
         return (
             f"cue and class are known to disagree in {self.against.sum()} of those images, and it "
             f"takes {FEWEST_DISAGREEING}"

@@ -121,9 +121,11 @@ class Repair(Result):
             changes = f"{_in_field(self.field)}; {changes}"
         if self.validation and self._loss_stands:
             changes = f"{_changes(self.validation, 'validation')}; {changes}"
-        harm = (
-            "did harm" if self.test.can_tell else "cost accuracy, and no image shows a gain for it"
-        )
+        harm = "did harm"
+        if self.field and self.field.judgement == "helped":
+            harm = "helped in the field, but did harm on your own images"
+        elif not (self.test.can_tell or (self.validation and self.validation.can_tell)):
+            harm = "cost accuracy, and no image shows a gain for it"
         return {
             "helped": f"{done} helped: {changes}.",
             "did not help": f"{done} did not clearly help: {changes}.",
@@ -142,13 +144,22 @@ class Repair(Result):
             said.append(
                 f"Validation images could not judge the repair: {why}. It is kept unchecked."
             )
+        if self.kept and self.test.can_tell and (rows := self.test.left_out).any():
+            split, (old, new) = self.test.split, self.test.rates(rows)
+            names = some([f"“{split.class_names[k]}”" for k in np.unique(split.labels[rows])])
+            said.append(
+                f"The worst group leaves out {rows.sum()} test images of {names}, whose group is "
+                f"too small to judge. Their accuracy went from {old.value:.0%} to {new.value:.0%}."
+            )
+        if self.kept and self.field and not self.removed and self.found and self.found.suspects:
+            said.append("No cue was removed, since validation showed no gain. --cue removes one.")
         if self.kept and self.found and self.again:
             earlier = {*self.removed, *(cue.id for cue in self.found.suspects)}
             left = [c for c in self.again.cues if c.suspect or (c.used and c.id in self.removed)]
             for cue in left:
                 verb = "still follows" if cue.id in earlier else "now follows"
                 said.append(f"The repaired model {verb} {cue.id}, by {cue.points}.")
-            if not left:
+            if self.removed and not left:
                 said.append(
                     "Tested again, no cue is suspect. The repair learnt from such edits, so only "
                     "the real images show whether it helped."
@@ -216,6 +227,11 @@ class Repair(Result):
 
 
 def _changes(comparison: Comparison, part: str) -> str:
+    if comparison.judgement == "harmed" and (fair := comparison.against_control):
+        return (
+            "the original may know these images by heart, so it is compared with a last layer that "
+            f"was refitted with the cue left in: {_changes(fair, part)}"
+        )
     before, after = comparison.before, comparison.after
 
     def change(name: str) -> str:

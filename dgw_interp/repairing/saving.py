@@ -15,6 +15,7 @@ from dgw_interp.checkpoint.store import write_checkpoint
 from dgw_interp.errors import DGWError
 from dgw_interp.models.base import Subject
 from dgw_interp.models.load.settings import BUILT, SETTINGS
+from dgw_interp.models.seen import FIELD_KEYS
 from dgw_interp.models.user import Wrapped
 from dgw_interp.outputs import check_file
 
@@ -47,11 +48,12 @@ def write(subject: Subject, class_names: tuple[str, ...], path: Path) -> Path:
         )
     # Copies, since safetensors refuses weights that are tied together.
     tensors = {key: value.detach().cpu().contiguous().clone() for key, value in state.items()}
+    field = {FIELD_KEYS: " ".join(sorted(subject.field_keys))} if subject.field_keys else {}
     if subject.record is not None:
-        return write_checkpoint(path, subject.record, tensors)
+        return write_checkpoint(path, subject.record, tensors, **field)
     assert isinstance(subject, Wrapped)
     names = subject.label.names if subject.label and subject.label.target else class_names
     notes = {"class_names": names, SETTINGS: subject.settings()}
     notes[BUILT] = getattr(subject.module, BUILT, {})
     metadata = {key: json.dumps(files.plain(value)) for key, value in notes.items()}
-    return files.write(path, save(tensors, {"format": "pt", **metadata}))
+    return files.write(path, save(tensors, {"format": "pt", **metadata, **field}))

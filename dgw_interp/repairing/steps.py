@@ -20,7 +20,7 @@ from dgw_interp.files import unused
 from dgw_interp.messages import note, some
 from dgw_interp.models.adapt.compatibility import checked_logits, prepare
 from dgw_interp.models.base import Subject
-from dgw_interp.models.seen import drawn_blindly, why_seen
+from dgw_interp.models.seen import drawn_blindly, image_keys, repaired_on, unseen, why_seen
 from dgw_interp.models.wrapped import Model, as_subject
 from dgw_interp.outputs import existing, set_aside
 from dgw_interp.repairing import advice, choice, saving
@@ -29,6 +29,7 @@ from dgw_interp.repairing.finetune import has_stages
 from dgw_interp.repairing.judging import FEWEST_DISAGREEING
 from dgw_interp.repairing.result import Repair
 from dgw_interp.repairing.shortcuts import Cues, Labelled, Shortcut
+from dgw_interp.stats.folds import stratified_folds
 
 
 def repair(
@@ -89,6 +90,7 @@ def repair(
     if out is not None:
         saving.check_target(out, inputs, force=force)
     data.check_trainable()
+    data = _held_out(subject, data, seed, halve=found is None)
     train, validation, test = (
         prepare(subject, part, data, scored=False) if len(part) else part
         for part in (data.train, data.validation, data.test)
@@ -125,6 +127,8 @@ def repair(
         subject=subject,
         head=None if isinstance(head, str) else head,
         shortcut=shortcut,
+        named=bool(named or own) or isinstance(shortcut, Labelled),
+        data=data,
         train=train,
         validation=validation,
         field=outside,
@@ -136,6 +140,7 @@ def repair(
     fixed, source = best.subject if best else subject, shortcut.source if shortcut else "cues"
     if best:
         fixed.name, fixed.sample_weights = f"{subject.name}-repaired", None
+        fixed.field_keys = repaired_on(subject) | set(image_keys(outside) if outside else ())
         fixed.record = saving.repaired_record(subject.record, source)
         note("Comparing the two models on the test images")
     tested = repairer.compared(test, fixed)
@@ -157,7 +162,21 @@ def repair(
         obstacle=obstacle,
     )
     made = _delivered(made, target) if target else made
-    return replace(made, advice=advice.after(made, repairer, data, settings, try_dgw=try_dgw))
+    return replace(made, advice=advice.after(made, repairer, settings, try_dgw=try_dgw))
+
+
+def _held_out(subject: Subject, data: Dataset, seed: int, *, halve: bool) -> Dataset:
+    """With validation and test images that the model and the search for cues have not used."""
+    validation, test = (unseen(subject, part, data) for part in (data.validation, data.test))
+    if not (halve and data.validation_as_test and len(test) > 1):
+        return replace(data, validation=validation, test=test)
+    note("There is no test split, so half of the validation images are kept for testing.")
+    folds = stratified_folds(test.labels, 2, seed, test.group_ids)
+    halves = [test.take(np.flatnonzero(folds == fold)) for fold in (0, 1)]
+    if not all(map(len, halves)):
+        return data
+    validation = replace(halves[0], part="validation", name=validation.name)
+    return replace(data, validation=validation, test=halves[1], validation_as_test=False)
 
 
 def _delivered(made: Repair, target: Path) -> Repair:
@@ -221,7 +240,7 @@ def _caveats(
         if shared := sum(hash(image.tobytes()) in used for image in data.test.images):
             said.append(
                 f"{shared:,} of the {len(data.test):,} test images also served to find the cues, "
-                "so they do not judge the repair fairly. Discover on the training split, and keep "
-                "copies of the test images out of it."
+                "so they do not judge the repair fairly. Give the data a test split of its own, "
+                "and keep copies of those images out of the others."
             )
     return tuple(said)

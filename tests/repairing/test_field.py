@@ -1,5 +1,6 @@
 """Repairs that images from the field join, and the advice where no repair helps."""
 
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache
 
@@ -55,6 +56,30 @@ def test_field_labels_that_can_only_be_learnt_by_heart_show_no_gain():
     assert np.mean(dgw.predict(made.attempt, field).predictions == field.labels) > 0.6
     assert made.outcome != "helped"
     assert "Label more field images" in made.remarks[-1]
+
+
+def test_fine_tuned_stages_are_not_judged_on_images_that_their_last_layer_knows():
+    _, data, _ = case()
+    convolutions = (nn.Sequential(nn.Conv2d(n, 16, 3, padding=1), nn.ReLU()) for n in (3, 16, 16))
+    network = nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(256, 3))
+    model = dgw.wrap(network, mean=0, std=1, class_names=NAMES)
+    field = drawn(np.arange(60) % 3, 5, True)
+    field = replace(field, labels=np.random.default_rng(0).permutation(field.labels))
+    made = dgw.repair(model, data, case()[2], field=field, layers="stages", steps=5)
+    assert made.field.after.accuracy < 0.55
+
+
+def test_images_that_joined_a_repair_never_score_it_later(tmp_path):
+    model, data, found = case()
+    field = drawn(np.arange(90) % 3, 5, True)
+    out = tmp_path / "fixed.safetensors"
+    made = dgw.repair(model, data, found, field=field.take(np.arange(60)), out=out)
+    for fixed in (made.subject, dgw.wrap(deepcopy(model.module), weights=out)):
+        with pytest.warns(dgw.DGWWarning, match="repaired with 60 of the 90"):
+            assert dgw.evaluate(fixed, data, field=field).field.images == 30
+        with pytest.raises(dgw.DGWError, match="other images"):
+            dgw.audit(fixed, data, field=field.take(np.arange(60)), analyses=())
+    assert dgw.evaluate(model, data, field=field).field.images == 90
 
 
 def test_a_class_that_the_field_images_lack_is_not_ruled_out_there():

@@ -71,6 +71,18 @@ def test_no_gain_makes_up_for_a_lost_class():
     cells = [(k, *rest) for k in (0, 1) for rest in ((0, 50, 1, 1), (1, 50, 0, 1))]
     assert compared([*cells, (2, 0, 30, 0.8, 0.8)], 3).judgement == "helped"
     assert compared([*cells, (2, 0, 30, 0.8, 0)], 3).judgement == "harmed"
+    assert compared([*cells, (2, 0, 100, 0.95, 0.2)], 3).judgement == "harmed"
+
+
+def test_a_group_that_is_too_small_to_count_is_named():
+    test = compared(
+        [(0, 0, 100, 1, 0.9), (0, 1, 40, 0.3, 0.9), (1, 0, 30, 1, 0.9), (1, 1, 4, 0.75, 0)]
+    )
+    rest = dict.fromkeys(["origin", "original", "attempt", "found", "again"])
+    made = Repair(
+        removed=("colour",), source="cues", layers="all", validation=test, test=test, **rest
+    )
+    assert "4 test images of “b”" in made.remarks[0] and "from 75% to 0%" in made.remarks[0]
 
 
 def test_a_rise_of_the_worst_group_helps_though_the_mean_hardly_moves():

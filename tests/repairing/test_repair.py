@@ -98,6 +98,22 @@ def test_test_images_never_decide_and_validation_does(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_without_a_test_split_the_images_that_judge_find_no_cue():
+    model, data, _ = case()
+    made = dgw.repair(model, replace(data, validation_as_test=True))
+    assert made.outcome == "helped" and made.before.images == len(data.test) // 2
+    assert "also served" not in " ".join(made.remarks)
+
+
+def test_a_named_cue_is_removed_beside_images_from_the_field():
+    model, data, found = case()
+    cue, tiny = found.suspects[0].id, replace(data, validation=data.validation.sample(6))
+    made = dgw.repair(
+        model, tiny, found, cues=cue, field=planted.split(planted.stamp, 40, 0.5, 8)[:2]
+    )
+    assert made.removed == (cue,)
+
+
 class Memory(Reader):
     """Follows the stamp, and also knows these images by heart."""
 
