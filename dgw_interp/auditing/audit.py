@@ -169,7 +169,10 @@ def audit_sources(
     before = baselines.read(limits.baseline, names) if limits.baseline else [None] * len(names)
     with recorded_warnings() as said:
         models = [_audit_one(*each, plan) for each in zip(sources, before, strict=True)]
-        models = _with_data_checks(models, plan)
+        models = [
+            replace(model, checks=list(checks(model, limits, baseline)))
+            for model, baseline in zip(_with_data_checks(models, plan), before, strict=True)
+        ]
     with recorded_warnings() as noticed:
         compared = _compare(sources, models, plan)
 
@@ -304,7 +307,7 @@ def _audit_one(source: Source, baseline: baselines.Baseline | None, plan: _Plan)
         also = baseline.unstored if baseline else ()
         groupings += discovery.groupings(found, split, plan.limit, also)
     field = results["eval"].field if source.field_images else None
-    model = ModelAudit(
+    return ModelAudit(
         origin=Origin.of(subject, split),
         findings=[AttributeVerdict(decide(each), each) for each in evidence],
         found_otherwise=[
@@ -322,7 +325,6 @@ def _audit_one(source: Source, baseline: baselines.Baseline | None, plan: _Plan)
         cue_shift=discovery.cue_shift(found, split, field.split) if found and field else None,
         private=plan.private,
     )
-    return replace(model, checks=list(checks(model, plan.limits, baseline)))
 
 
 def _compare(

@@ -1,10 +1,13 @@
 """The first screen in words: can it ship, what the shortcut costs, how sure, what is untested."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+import numpy as np
+
+from dgw_interp.auditing.answers import Answers
 from dgw_interp.auditing.discovery import from_mistakes
 from dgw_interp.auditing.groupings import Grouping
 from dgw_interp.auditing.notices import without_paths
@@ -42,6 +45,18 @@ class Accuracy(NamedTuple):
 def sentence(text: str) -> str:
     """With a capital letter and a full stop."""
     return f"{text[:1].upper()}{text[1:].rstrip('.')}."
+
+
+def _lowest(answers: Answers, groupings: Sequence[Grouping], title: str) -> list[Accuracy]:
+    """The least accurate group, if any is large enough. A small one counts if surely lower."""
+    groups = [(g.name, answers.accuracy(rows)) for each in groupings for g, rows in each.filled()]
+    least = min((one.value for _, one in groups if one.images >= FEWEST), default=None)
+    if least is None:
+        return []
+    counted = (pair for pair in groups if pair[1].images >= FEWEST or pair[1].high < least)
+    name, worst = min(counted, key=lambda pair: (pair[1].value, -pair[1].images))
+    title += " of the larger groups" * any(one.value < worst.value for _, one in groups)
+    return [Accuracy("worst group", f"{title}: {name}", worst, worst.images)]
 
 
 @dataclass(frozen=True)
@@ -91,23 +106,20 @@ class Brief:
             if not at and against.estimate:
                 rows.append(self._side(grouping, against=False))
             rows += [against] * bool(not at or against.estimate)
-        worst = min(
-            (
-                (answers.right[images].mean(), -images.sum(), at, group.name, images)
-                for at, grouping in enumerate(self.groupings or answers.groupings[:1])
-                for group, images in grouping.filled()
-                if images.sum() >= FEWEST
-            ),
-            key=lambda row: row[:3],
-            default=None,
-        )
+        worst = _lowest(answers, self.groupings or answers.groupings[:1], "Lowest")
         # Where the cue's own groups are too small, the lowest of the rest would only reassure.
-        if worst and (not self.groupings or any(row.estimate for row in rows[1:])):
-            rows.append(self._accuracy("worst group", f"Lowest: {worst[3]}", worst[4]))
-        if field := self.model.field:
-            count = field.accuracy.images if field.accuracy else field.images
-            name = "In the field" + ("" if field.labelled else ", which has no labels")
-            rows.append(Accuracy("field", name, field.accuracy, count))
+        if not self.groupings or any(row.estimate for row in rows[1:]):
+            rows += worst
+        if there := self.model.field_answers:
+            overall = there.accuracy(np.ones_like(there.right))
+            rows.append(Accuracy("field", "In the field", overall, overall.images))
+            rows += [
+                row._replace(kind="field")
+                for row in _lowest(there, there.groupings, "Lowest in the field")
+                if row.images < overall.images
+            ]
+        elif field := self.model.field:
+            rows.append(Accuracy("field", "In the field, which has no labels", None, field.images))
         return rows
 
     @property
@@ -143,12 +155,28 @@ class Brief:
     @cached_property
     def cautions(self) -> list[str]:
         """Reasons to hold the model back, other than a shortcut that was shown."""
-        said, shortcut = [], self.model.verdict.outcome == "shortcut"
-        if self.model.evidence.skill < MIN_SKILL and not shortcut:
+        model = self.model
+        said, shortcut = [], model.verdict.outcome == "shortcut"
+        if model.evidence.skill < MIN_SKILL and not shortcut:
             said.append("It does little better than guessing.")
+        elif (lost := self._lost(model.answers)) and not shortcut:
+            said.append(f"It does no better than guessing on {lost}.")
+        if model.seen and not model.evidence.seen:
+            said.append(f"The audited images flatter it: {model.seen}")
+        if any(check.outcome != "passed" for check in model.checks) and not shortcut:
+            said.append("It did not pass the limits that you set.")
         if self.confounds and not shortcut:
             said.append("Something other than the subject gives the class away in the data.")
         return said + list(self._field_cautions())
+
+    def _lost(self, answers: Answers) -> str:
+        """The classes on which it is surely no better than chance."""
+        classes, chance = (
+            answers.groupings[0].filled(),
+            1 / len(self.model.source.split.class_names),
+        )
+        lost = [group.name for group, rows in classes if answers.accuracy(rows).high <= chance]
+        return some(lost, 3) if lost else ""
 
     def _field_cautions(self) -> Iterator[str]:
         if not (field := self.model.field):
@@ -159,6 +187,16 @@ class Brief:
                     f"In the field, accuracy falls to {field.accuracy.value:.0%}, from "
                     f"{field.expected.value:.0%} on test images of the same classes."
                 )
+                return
+            for one in field.drops:
+                if one.kind == "class" and one.drop.low >= THRESHOLD:
+                    yield (
+                        f"In the field, accuracy on “{one.where}” falls from "
+                        f"{one.before.value:.0%} to {one.after.value:.0%}."
+                    )
+                    return
+            if self.model.field_answers and (lost := self._lost(self.model.field_answers)):
+                yield f"In the field, it does no better than guessing on {lost}."
         elif (
             self.model.cue_shift
             or any(shift.goes_with for shift in field.shifts)
@@ -172,7 +210,7 @@ class Brief:
         model = self.model
         if model.verdict.outcome == "shortcut":
             return "shortcut"
-        if self.cautions or model.evidence.seen:
+        if self.cautions or model.seen:
             return "inconclusive"
         searched = model.discovery and not model.attributes
         return "nothing-found" if searched else model.verdict.outcome
@@ -266,7 +304,7 @@ class Brief:
     def untested(self) -> list[str]:
         """What this audit says nothing about."""
         model = self.model
-        said = [model.evidence.seen and f"Images that are surely new. {model.evidence.seen}"]
+        said = [model.seen and f"Images that are surely new. {model.seen}"]
         said += [
             sentence(text.removeprefix("Not tested: "))
             for finding in model.attributes.values()

@@ -12,6 +12,7 @@ from dgw_interp.auditing.actions import Action, actions
 from dgw_interp.auditing.advice import Step, steps
 from dgw_interp.auditing.answers import Answers
 from dgw_interp.auditing.brief import Brief
+from dgw_interp.auditing.gate.baseline import OVERALL_LOSS
 from dgw_interp.auditing.gate.limits import Check
 from dgw_interp.auditing.sources import Source
 from dgw_interp.auditing.verdict.evidence import Evidence
@@ -67,6 +68,16 @@ class ModelAudit:
     def field(self) -> FieldComparison | None:
         """The field's images against the audited ones, if there are any."""
         return getattr(self.results.get("eval"), "field", None)
+
+    @cached_property
+    def seen(self) -> str | None:
+        """Why the audited images may not be new to it. A few copies cannot move a score much."""
+        copies = self.data_check.copies if self.data_check else ()
+        trained = {copy.set for copy in copies if copy.split == "train"}
+        count = sum(copy.set in trained and copy.split == self.source.split.part for copy in copies)
+        if self.evidence.seen or count <= OVERALL_LOSS * len(self.source.split):
+            return self.evidence.seen
+        return f"{count:,} of them are copies or near copies of training images."
 
     @cached_property
     def brief(self) -> Brief:

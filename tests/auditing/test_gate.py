@@ -193,7 +193,7 @@ def test_equally_good_models_seldom_fail_however_many_groups_there_are():
         now, then = (
             Answers(keys=keys, right=rng.random(2000) < ease, groupings=groupings) for _ in "ab"
         )
-        failed += bool(baseline.losses(now, then))
+        failed += bool(baseline.losses(now, then)[0])
     assert failed <= 3
 
 

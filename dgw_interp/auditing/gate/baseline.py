@@ -148,8 +148,8 @@ def small_groups(now: Answers, then: Answers) -> list[str]:
     return [group.name for group, rows in groups if paired.independent(rows) < FEWEST]
 
 
-def losses(now: Answers, then: Answers) -> list[str]:
-    """A sentence for each loss that is both sure and large enough to count.
+def losses(now: Answers, then: Answers) -> tuple[list[str], list[str]]:
+    """A sentence for each loss that is sure and large: those that count, and those of a repair.
 
     The baseline's worst group is held to its own 95% interval. Overall accuracy and the other
     groups share another 5%, so that a model with many groups does not fail by luck.
@@ -176,8 +176,11 @@ def losses(now: Answers, then: Answers) -> list[str]:
     found = lost("accuracy", paired.everything, OVERALL_LOSS, joint)
     found += lost(f"accuracy on the worst group, {worst.name},", its_rows, GROUP_LOSS, Z)
     # A repair buys the worst group's gain from groups that the shortcut used to help.
-    traded = paired.gain(0, 1, its_rows).low > 0
+    traded, excused = worst.against and paired.gain(0, 1, its_rows).low > 0, list[str]()
+    floor = max(accuracy(1, its_rows), accuracy(0, its_rows) - GROUP_LOSS)
     for group, rows in others:
-        if not (traded and not group.against and accuracy(0, rows) > accuracy(1, its_rows)):
-            found += lost(f"accuracy on {group.name}", rows, GROUP_LOSS, joint)
-    return found
+        fair = traded and not group.against and accuracy(0, rows) > floor
+        (excused if fair else found).extend(
+            lost(f"accuracy on {group.name}", rows, GROUP_LOSS, joint)
+        )
+    return found, excused

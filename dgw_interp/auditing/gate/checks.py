@@ -44,7 +44,9 @@ def checks(
         if model.field_answers:
             yield _accuracy(model, model.field_answers, limits.min_accuracy)
     if limits.min_worst_group is not None:
-        yield _worst_group(model, limits.min_worst_group)
+        yield _worst_group(model, model.answers, limits.min_worst_group)
+        if model.field_answers:
+            yield _worst_group(model, model.field_answers, limits.min_worst_group)
     if baseline:
         yield from _against(model, baseline)
 
@@ -58,8 +60,7 @@ def _check(model: ModelAudit, limit: str, *, failed: bool, said: str, lack: str 
 
 
 def _seen(model: ModelAudit) -> str | None:
-    seen = model.evidence.seen
-    return seen and f"the images may not be new to it. {seen} {_UNSEEN}"
+    return model.seen and f"the images may not be new to it. {model.seen} {_UNSEEN}"
 
 
 def _verdict(model: ModelAudit, listed: Sequence[str]) -> Check:
@@ -147,9 +148,10 @@ def _accuracy(model: ModelAudit, answers: Answers, limit: float) -> Check:
     )
 
 
-def _worst_group(model: ModelAudit, limit: float) -> Check:
-    answers, flag = model.answers, "--min-worst-group"
-    groupings = [each for each in answers.groupings if each.kind == "labels"]
+def _worst_group(model: ModelAudit, answers: Answers, limit: float) -> Check:
+    """In the field, the groups are the classes that occur there."""
+    in_field, flag = answers is model.field_answers, "--min-worst-group"
+    groupings = [each for each in answers.groupings if in_field or each.kind == "labels"]
     groups = [
         (float(answers.right[rows].mean()), -int(rows.sum()), answers.independent(rows), group.name)
         for grouping in groupings
@@ -157,15 +159,17 @@ def _worst_group(model: ModelAudit, limit: float) -> Check:
     ]
     value, images, _, name = min(groups)
     *_, count, smallest = min(groups, key=lambda group: group[2])
-    absent = [group for grouping in groupings for group in _absent(grouping)]
+    absent = [group for each in groupings if not in_field for group in _absent(each)]
     lack = f"there are no {some(absent, 3)}. Add such images." if absent else None
-    said = f"accuracy on the worst group, the {-images:,} {name}, is "
+    where = " in the field" * in_field
+    said = f"accuracy on the worst group{where}, the {-images:,} {name}, is "
     return _check(
         model,
         flag,
         failed=value < limit,
         said=said + _compared(value, limit, flag),
-        lack=_seen(model) or lack or _too_few(count, limit, f"the {smallest}"),
+        lack=(None if in_field else _seen(model) or lack)
+        or _too_few(count, limit, f"the {smallest}{where}"),
     )
 
 
@@ -183,7 +187,7 @@ def _absent(grouping: Grouping) -> list[str]:
     return [
         group.name
         for group, size in zip(grouping.groups, sizes, strict=True)
-        if not size and (group.in_training or values[group.label] == 1)
+        if not size and (group.in_training or values[group.label] <= 1)
     ]
 
 
@@ -191,12 +195,17 @@ def _against(model: ModelAudit, baseline: baselines.Baseline) -> Iterator[Check]
     flag = "--baseline"
     if lack := baselines.obstacle(model.answers, baseline):
         yield _check(model, flag, failed=False, said="", lack=lack)
-    elif found := baselines.losses(model.answers, baseline.answers):
+        return
+    found, excused = baselines.losses(model.answers, baseline.answers)
+    if found:
         more = f"{len(found) - _MOST_REASONS:,} more groups fell behind the baseline."
         for said in found[:_MOST_REASONS] + [more] * (len(found) > _MOST_REASONS):
             yield _check(model, flag, failed=True, said=said, lack=None)
     else:
         said = "no loss against the baseline was shown, overall or in any group."
+        if excused:
+            said = f"its worst group gained on the baseline, which excuses that {excused[0]}"
+            said += f" {len(excused) - 1} more such groups fell." * (len(excused) > 1)
         if small := baselines.small_groups(model.answers, baseline.answers):
             said += f" Too few images to show much: {some(small, 3)}."
         lack = _seen(model) or baselines.too_few_against(model.answers, baseline.answers)
