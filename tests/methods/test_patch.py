@@ -145,6 +145,21 @@ def test_a_concept_that_the_classes_name_is_kept_unless_it_is_asked_for(train):
     assert train(named, reads="image", concept=["blue", "plain"]).module.choice.cue == "concept"
 
 
+@pytest.mark.parametrize(("agreement", "names"), [(0.92, ("0", "1")), (0.99, ("cat", "dog"))])
+def test_a_concept_that_may_be_the_class_is_named_and_can_be_given_up(agreement, names, train):
+    data = textured("concept", agreement)
+    splits = (replace(x, class_names=names) for x in (data.train, data.test, data.test))
+    data = dgw.make_dataset(*splits)
+    with pytest.warns(dgw.DGWWarning, match="apparent sex.*cue=concept"):
+        train(data, reads="image")
+    assert train(data, reads="image", cue="concept").module.choice.cue == "concept"
+
+
+def test_a_concept_in_which_the_classes_do_not_differ_is_refused(train):
+    with pytest.raises(dgw.DGWError, match="hardly differ"):
+        train(textured("none"), reads="image", concept=["blue", "plain"])
+
+
 def test_a_source_with_no_exception_is_told_of(train):
     with pytest.warns(dgw.DGWWarning, match="black.*Add images that break it"):
         assert train(textured("source", agreement=1), reads="image").module.choice == PROBE

@@ -36,7 +36,8 @@ _SPATIAL_NOTE = (
 )
 _OUTLINE_NOTE = (
     "Each mask is an outline of the cells that its branch reads: the same gate on a finer grid, "
-    "with edges that follow colour. What is veiled is not read."
+    "with edges that follow colour. Veiled parts are not pooled, but can reach the other cells "
+    "through the backbone's attention."
 )
 MOST_OUTLINED = 200
 """The most images whose outlines face the checks."""

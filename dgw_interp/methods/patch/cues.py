@@ -12,7 +12,7 @@ from dgw_interp.messages import note
 from dgw_interp.stats.folds import first_of_each
 from dgw_interp.stats.logistic import Features, Labels, fit_linear
 from dgw_interp.views.scoring import score_views
-from dgw_interp.words.association import NEARLY_ALWAYS, Association
+from dgw_interp.words.association import NAMED, NEARLY_ALWAYS, Association
 from dgw_interp.words.contrasts import own_contrast
 from dgw_interp.words.describer import DESCRIBED, IN_CLASS, Describer
 from dgw_interp.words.siglip import DEFAULT_WORDS, SigLIP
@@ -21,6 +21,8 @@ _SMALL_SIDE = 64
 """SigLIP is not asked about thumbnails, unless the user asks for it."""
 _MOST_CLASSES = 20
 _LEAST_Z = 3.0
+_FAINTEST = 0.05
+"""The least difference between classes in the share of images that show a user's concept."""
 _DOUBTFUL = 200
 
 
@@ -69,6 +71,12 @@ def find_concept(
     images, labels = split.source[rows], split.labels[rows]
     if config.concept:
         best = Association(own_contrast(config.concept), model, images, labels, known, _LEAST_Z)
+        if best.association < _FAINTEST:
+            raise DGWError(
+                f"The classes hardly differ in that concept, so training against it would change "
+                f"nothing. SigLIP chooses “{best.words[best.value]}” for {best.share:.0%} of one "
+                f"class and {best.share_of_others:.0%} of the rest. Reword it, and add --force."
+            )
         return Found("the concept that was given", _values(best, split, features, rows))
     describer = Describer(model, images)
     contrasts = describer.contrasts if describer.are("person") else []
@@ -77,11 +85,18 @@ def find_concept(
         for contrast in contrasts
         if list(contrast.kinds) == ["person"]
     )
-    sure = [one for one in tried if one.is_associated and not one.doubt(split.class_names)]
-    if not sure:
-        return None
-    best = max(sure, key=lambda one: one.association)
-    return Found(best.contrast.about, _values(best, split, features, rows))
+    associated = (one for one in tried if one.is_associated)
+    for one in sorted(associated, key=lambda one: -one.association):
+        doubt = one.doubt(split.class_names)
+        if not doubt or (asked and doubt != NAMED):
+            return Found(one.contrast.about, _values(one, split, features, rows))
+        if doubt != NAMED:
+            warn(
+                f"The classes go with {one.contrast.about}, and the model may follow it. It is "
+                f"left in, since {doubt}, and so may be the class itself. To train against it "
+                "anyway, --set cue=concept."
+            )
+    return None
 
 
 def _values(concept: Association, split: Split, features: Features, rows: np.ndarray) -> Labels:
