@@ -170,6 +170,15 @@ def file_key(name: str) -> str:
     return safe_name(name)[:80].casefold()
 
 
+def folders_apart(paths: Sequence[Path]) -> list[tuple[str, ...]]:
+    """The fewest last folders of each path that tell all the different ones apart."""
+    parts = [path.parts for path in paths]
+    depth = 0
+    while len({each[max(len(each) - depth, 0) :] for each in parts}) < len(set(parts)):
+        depth += 1
+    return [each[max(len(each) - depth, 0) :] for each in parts]
+
+
 def distinct(names: Iterable[str]) -> list[str]:
     """The names, numbered where that is needed for them to differ as file names."""
     chosen: dict[str, str] = {}

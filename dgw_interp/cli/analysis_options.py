@@ -1,6 +1,5 @@
 """The flags that every analysis shares, and the models and images that they name."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -16,7 +15,7 @@ from dgw_interp.cli.model_options import NO_MODEL, ModelOptions
 from dgw_interp.cli.reply import SEVERAL
 from dgw_interp.config.data import DataSpec
 from dgw_interp.errors import DGWError, warn
-from dgw_interp.files import distinct, file_key
+from dgw_interp.files import distinct, file_key, folders_apart
 from dgw_interp.outputs import check_folder
 
 if TYPE_CHECKING:
@@ -179,9 +178,10 @@ def open_subjects(options: AnalysisOptions) -> list["Subject"]:
 
 def _distinct(names: Sequence[str], files: Sequence[Path]) -> list[str]:
     """Names that differ even as file names: by folder where that helps, or else by number."""
-    folders = [file.absolute().parent.name for file in files]
-    rivals = Counter(key for key, _ in set(zip(map(file_key, names), folders, strict=True)))
-    return distinct(
-        f"{folder}/{name}" if rivals[file_key(name)] > 1 else name
-        for name, folder in zip(names, folders, strict=True)
-    )
+    longer = list(names)
+    for key in set(map(file_key, names)):
+        rivals = [at for at, name in enumerate(names) if file_key(name) == key]
+        apart = folders_apart([files[at].absolute().parent for at in rivals])
+        for at, folders in zip(rivals, apart, strict=True):
+            longer[at] = "/".join([*folders, names[at]])
+    return distinct(longer)

@@ -13,7 +13,8 @@ from scipy import stats
 from torch import nn
 
 import dgw_interp as dgw
-from dgw_interp.config.data import DataSpec
+from dgw_interp.cli.analysis_options import _distinct
+from dgw_interp.config.data import IN_MEMORY, DataSpec
 from dgw_interp.study.metrics.noise import Measured, clear_best, is_higher
 from dgw_interp.study.metrics.registry import METRICS, USUAL
 from dgw_interp.study.tables.naming import data_names, method_names
@@ -124,6 +125,24 @@ def test_only_checkpoints_that_differ_in_nothing_but_the_seed_share_a_row():
     assert method_names([first, seed, faster]) == ["Vanilla, lr = 0.01"] * 2 + ["Vanilla, lr = 0.5"]
     assert method_names([first, copy]) == [first.name, "copy"]
     assert method_names([first, wrong_on([], "Vanilla")]) == ["Vanilla", "Vanilla (2)"]
+
+
+def test_checkpoints_of_one_name_or_of_other_data_are_not_taken_for_seeds():
+    first = dgw.load(SHIPPED[0])
+    other = like(first, first.name, seed=1, lr=0.5, batch_size=8, weight_decay=0.1)
+    assert len(set(method_names([first, other]))) == 2
+    for sources in (["/v1/photos", "/v2/photos"], [IN_MEMORY] * 2):
+        pair = [like(first, "model", seed=seed) for seed in (0, 1)]
+        for one, source, mark in zip(pair, sources, "ab", strict=True):
+            one.record = replace(one.record, data=DataSpec(source=source), fingerprint=mark)
+        assert len(set(method_names(pair))) == 2
+
+
+def test_weights_of_one_name_are_folded_by_their_folders():
+    runs = [f"/runs/{name}/seed{seed}" for name, n in (("erm", 2), ("dro", 3)) for seed in range(n)]
+    names = _distinct(["best"] * 5, [Path(run, "best.pt") for run in runs])
+    rows = method_names([wrong_on([], name) for name in names])
+    assert rows == ["erm/best"] * 2 + ["dro/best"] * 3
 
 
 def test_the_encoder_is_named_where_it_differs():

@@ -3,12 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
 from typing import Any, TypeVar
 
 from dgw_interp.checkpoint.record import Record
-from dgw_interp.config.data import DataSpec
+from dgw_interp.config.data import IN_MEMORY, DataSpec
+from dgw_interp.files import folders_apart
 from dgw_interp.messages import note, some
 from dgw_interp.models.base import Subject
 from dgw_interp.study.spec.model import in_words
@@ -42,12 +44,9 @@ def data_names(recipes: Sequence[DataSpec]) -> list[str]:
     names = {}
     for name, same in grouped(recipes, lambda recipe: recipe.name).items():
         options = [{k: v for k, v in r.to_dict().items() if k not in _SAME_IMAGES} for r in same]
-        paths = [Path(each.pop("source")).parts for each in options]
-        depth = 0
-        while len({parts[-1 - depth :] for parts in paths}) < len(set(paths)):
-            depth += 1
+        paths = folders_apart([Path(each.pop("source")) for each in options])
         for recipe, parts, words in zip(same, paths, _differences(options), strict=True):
-            names[recipe] = ", ".join(["/".join([*parts[-1 - depth : -1], name]), *words])
+            names[recipe] = ", ".join(["/".join([*parts[:-1], name]), *words])
     return [names[recipe] for recipe in recipes]
 
 
@@ -56,21 +55,26 @@ def _trained(subject: Subject) -> Record | None:
     return subject.record if subject.record and subject.record.history else None
 
 
-def _settings(subject: Subject) -> dict[str, Any]:
-    """All that seeds of one method share."""
-    record = subject.record
-    assert record is not None
-    settings = record.config.to_dict() | {"selection": record.rule, "path": subject.path}
-    del settings["seed"]
-    stopped = {} if record.finished else {"trained steps": record.trained_steps}
-    return settings | stopped | {"training data": record.data.name}
+def _settings(subjects: Sequence[Subject]) -> dict[Subject, dict[str, Any]]:
+    """All that seeds of one method share. Each may have its own draw of the data."""
+    records = [subject.record for subject in subjects if subject.record]
+    sets = data_names([replace(record.data, seed=0) for record in records])
+    found = {}
+    for subject, record, data in zip(subjects, records, sets, strict=True):
+        settings = record.config.to_dict() | {"selection": record.rule, "path": subject.path}
+        del settings["seed"]
+        stopped = {} if record.finished else {"trained steps": record.trained_steps}
+        content = f" {record.fingerprint[:8]}" if record.data.source == IN_MEMORY else ""
+        found[subject] = settings | stopped | {"training data": data + content}
+    return found
 
 
 def _checkpoint_names(subjects: Sequence[Subject]) -> dict[Subject, str]:
     """For checkpoints whose methods have one label."""
     names: dict[Subject, str] = {}
-    methods = list(grouped(subjects, lambda subject: repr(_settings(subject))).values())
-    differences = _differences([_settings(seeds[0]) for seeds in methods])
+    settings = _settings(subjects)
+    methods = list(grouped(subjects, lambda subject: repr(settings[subject])).values())
+    differences = _differences([settings[seeds[0]] for seeds in methods])
     for seeds, words in zip(methods, differences, strict=True):
         records = [subject.record for subject in seeds if subject.record]
         if len({record.config.seed for record in records}) < len(seeds):
@@ -79,7 +83,7 @@ def _checkpoint_names(subjects: Sequence[Subject]) -> dict[Subject, str]:
         elif len(words) <= _MOST_SETTINGS:
             names |= dict.fromkeys(seeds, ", ".join([records[0].config.label, *words]))
         else:
-            names |= dict.fromkeys(seeds, seeds[0].name)
+            names |= dict.fromkeys(seeds, _unused(seeds[0].name, set(names.values())))
     return names
 
 
