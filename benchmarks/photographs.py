@@ -136,11 +136,11 @@ def ablated(runs: Runs, test: Split, seeds: list[int]) -> dict[str, list[list[fl
         variants: dict[str, tuple[Choice, Settings]] = {
             "All parts": (own, {}),
             "looks=1": (own, {"looks": 1}),
-            "offset=0": (own, {"offset": 0}),
+            "offset=0": (own, {"offset": 0, "group_offset": 0}),
             "swap=0": (own, {"swap": 0}),
             "reads=image": (replace(own, reads="image"), {}),
             "reads=object cue=none": (Choice("object", "none"), {}),
-            "looks=1 reads=object cue=background": (Choice(), {"looks": 1}),
+            "looks=1 offset=1 reads=object cue=background": (Choice(), {"looks": 1, "offset": 1}),
         }
         for label, (choice, settings) in variants.items() if own != PROBE else ():
             changed = chooser.config = replace(config, **settings)
@@ -170,7 +170,7 @@ def main() -> None:
 
     def show(name: str, label: str, values: list[list[float]]) -> None:
         each = (f"{x.mean():.1f} ± {x.std(ddof=len(x) > 1):.1f}" for x in 100 * np.array(values).T)
-        print(f"{name:19}{label:36}{'   '.join(each)}   {time.process_time():.0f} s", flush=True)
+        print(f"{name:19}{label:46}{'   '.join(each)}   {time.process_time():.0f} s", flush=True)
 
     for name in options.sets or known:
         runs = Runs(data := known[name](), options.work / name, options.backbone)

@@ -48,8 +48,11 @@ class PatchConfig(Config):
     """The same against a source or concept, whose few conflicting images are soon memorised."""
     bias_penalty: float = bounded(0.01, 1e-6, 1000)
     """The same for the bias head on the background."""
-    offset: float = bounded(1.0, 0, 10)
-    """The weight of the bias head's log-probabilities in the intrinsic head's training logits."""
+    offset: float = bounded(2.0, 0, 10)
+    """The weight of the background's log-probabilities in the intrinsic head's training logits.
+    It is over 1 since the swapped copies, which have no offset, teach some of the shortcut."""
+    group_offset: float = bounded(1.0, 0, 10)
+    """The same for a source or concept."""
 
     def __post_init__(self) -> None:
         if isinstance(self.concept, str):

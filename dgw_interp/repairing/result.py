@@ -160,10 +160,9 @@ class Repair(Result):
                 verb = "still follows" if cue.id in earlier else "now follows"
                 said.append(f"The repaired model {verb} {cue.id}, by {cue.points}.")
             if self.removed and not left:
-                said.append(
-                    "Tested again, no cue is suspect. The repair learnt from such edits, so only "
-                    "the real images show whether it helped."
-                )
+                edited = any(c.evidence == "edit" for c in self.again.cues if c.id in self.removed)
+                why = " The repair learnt from such edits, so only real images show if it helped."
+                said.append("Tested again, no cue is suspect." + why * edited)
         return [*said, *self.caveats, *self.advice]
 
     def save_model(self, out: str | PathLike[str], *, force: bool = False) -> Path:

@@ -15,7 +15,7 @@ from dgw_interp import inference
 from dgw_interp.data import cache
 from dgw_interp.data.lazy import LazyImages, Source
 from dgw_interp.nn.backbones import Backbone, Pixels
-from dgw_interp.tokens.objects import Cells, Vectors, masked_mean
+from dgw_interp.tokens.objects import Cells, Vectors
 
 Grids = Float[Tensor, "image row column"]
 Boxes = Float[Tensor, "image axis end"]
@@ -76,24 +76,18 @@ def _grey(backbone: Backbone) -> Tensor:
     return backbone.mean.flip(0) if backbone.colours.bgr else backbone.mean
 
 
-def _pooled(last: Tensor, grids: Grids, boxes: Boxes) -> Vectors:
-    """The mean of the crops' tokens under the same masks, which thus say what both looks read."""
-    return masked_mean(last, cropped(grids[:, None], boxes, grids.shape[1]).flatten(1))
-
-
 def second_look(backbone: Backbone, images: Pixels, masks: Cells) -> Vectors:
-    """The features of each image's crop, in which all that lies outside its mask is blank."""
+    """The class token of each image's crop, in which all that lies outside its mask is blank."""
     boxes = boxes_of(grids := masks.unflatten(1, backbone.cells()))
     with backbone.unwatched():
-        tokens = backbone.tokens(_crops(backbone, images, grids, boxes, _grey(backbone)))
-    return _pooled(tokens.last, grids, boxes)
+        return backbone.tokens(_crops(backbone, images, grids, boxes, _grey(backbone))).pooled
 
 
 @torch.no_grad()
 def stored_second_look(
     backbone: Backbone, images: Source, masks: Cells, precision: str, *, keep: bool = True
 ) -> Vectors:
-    """The same for uint8 images, on the CPU. The cache keeps each crop's tokens as an image's."""
+    """The same for uint8 images, on the CPU. The cache keeps each crop's as an image's."""
     boxes, grey = boxes_of(grids := masks.unflatten(1, backbone.cells())), _grey(backbone).cpu()
 
     def read(rows: np.ndarray) -> np.ndarray:
@@ -107,8 +101,5 @@ def stored_second_look(
         return made
 
     crops = LazyImages((len(images), 3, backbone.side, backbone.side), read, secrets.token_hex)
-    found, done = torch.empty(len(images), backbone.width), 0
-    for part in inference.batches(backbone, crops, "last", precision=precision, keep=keep):
-        rows = slice(done, done := done + len(part["last"]))
-        found[rows] = _pooled(torch.from_numpy(part["last"]).float(), grids[rows], boxes[rows])
-    return found
+    parts = inference.batches(backbone, crops, "pooled", precision=precision, keep=keep)
+    return torch.cat([torch.from_numpy(part["pooled"]).float() for part in parts])

@@ -209,7 +209,8 @@ def test_a_run_of_version_0_1_resumes_to_the_model_that_it_would_have_been(tmp_p
         dgw.DGWError, match=r"looks was 1 .* reads was object .* cue was background"
     ):
         dgw.train(config, data, out, resume=True)
-    dgw.train(replace(config, looks=1, reads="object", cue="background"), data, out, resume=True)
+    earlier = replace(config, looks=1, offset=1, reads="object", cue="background")
+    dgw.train(earlier, data, out, resume=True)
     wanted = json.loads(Path("dgw-patch-stopped.json").read_text())["logits"]
     found = dgw.load(out).output("logits", data.test.images[:4])
     assert found == pytest.approx(np.array(wanted), abs=0.02)
