@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from dgw_interp.auditing.model import ModelAudit
 
 COLUMNS = ("action", "path", "split", "label", "detail")
+_BEHIND = 0.1
 _GROUPS = 12
 """The most groups of one grouping that are listed."""
 _EXAMPLES = 3
@@ -55,7 +56,10 @@ def actions(model: "ModelAudit") -> list[Action]:
 
 
 def _to_collect(model: "ModelAudit", grouping: Grouping) -> Iterator[Action]:
-    """The groups that go against the shortcut and have under half of an even share in training."""
+    """The groups that go against the shortcut and have under half of an even share in training.
+
+    Where that is not known, they are those on which the model does far worse than in their class.
+    """
     right, groups = model.answers.right, grouping.groups
     rare = 0.5 * len({group.label for group in groups}) / len(groups)
     read, sizes = grouping.member >= 0, grouping.sizes
@@ -67,6 +71,16 @@ def _to_collect(model: "ModelAudit", grouping: Grouping) -> Iterator[Action]:
         for at, group in enumerate(groups)
         if group.against and group.label in present and (group.in_training or 0) < rare
     ]
+    if not grouping.has_sides:
+        best = {
+            label: max(
+                s for g, s, n in zip(groups, scores, sizes, strict=True) if n and g.label == label
+            )
+            for label in present
+        }
+        wanted = [
+            at for at in np.flatnonzero(sizes) if scores[at] <= best[groups[at].label] - _BEHIND
+        ]
     for at in sorted(wanted, key=lambda at: (scores[at], -sizes[at]))[:_GROUPS]:
         group, rows = groups[at], np.flatnonzero(grouping.member == at)
         said = [f"Collect {group.name}."]

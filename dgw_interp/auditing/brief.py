@@ -101,14 +101,15 @@ class Brief:
         """Accuracy as it would be reported, and where the shortcut cannot help."""
         answers, overall = self.model.answers, self.model.evidence.accuracy
         rows = [Accuracy("all", "As reported, on all images", overall, overall.images)]
-        for at, grouping in enumerate(self.groupings[: 1 + _OTHER_GROUPINGS]):
+        sided = [grouping for grouping in self.groupings if grouping.has_sides]
+        for at, grouping in enumerate(sided[: 1 + _OTHER_GROUPINGS]):
             against = self._side(grouping, against=True)
             if not at and against.estimate:
                 rows.append(self._side(grouping, against=False))
             rows += [against] * bool(not at or against.estimate)
         worst = _lowest(answers, self.groupings or answers.groupings[:1], "Lowest")
         # Where the cue's own groups are too small, the lowest of the rest would only reassure.
-        if not self.groupings or any(row.estimate for row in rows[1:]):
+        if not sided or any(row.estimate for row in rows[1:]):
             rows += worst
         if there := self.model.field_answers:
             overall = there.accuracy(np.ones_like(there.right))
@@ -298,7 +299,11 @@ class Brief:
                 f"Within classes, accuracy differs by {points(evidence.gap)} between images that "
                 f"agree with {Words(evidence).bias} and the others."
             )
-            yield "Real images were compared, so something that goes with it could be the cause."
+        if not evidence.pull and (evidence.gap or self.model.verdict.outcome == "shortcut"):
+            yield (
+                f"Real images were compared, so something that goes with {Words(evidence).bias} "
+                "could be the cause."
+            )
 
     @property
     def untested(self) -> list[str]:

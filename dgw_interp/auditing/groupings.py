@@ -16,8 +16,8 @@ class Group(NamedTuple):
     label: str
     side: str = ""
     """Completes "images ...", such as "without a watermark"."""
-    against: bool = False
-    """Whether the cue or the bias value speaks against the class."""
+    against: bool | None = False
+    """Whether the cue or the bias value speaks against the class. Balanced images cannot say."""
     in_training: float | None = None
     """Its share of the class's training images, if that is known."""
 
@@ -46,6 +46,11 @@ class Grouping:
     def side(self, *, against: bool) -> Flags:
         """The images on which the cue disagrees with the class, or those on which it agrees."""
         return np.array([*(group.against == against for group in self.groups), False])[self.member]
+
+    @property
+    def has_sides(self) -> bool:
+        """Whether it is known which groups speak against their class."""
+        return all(group.against is not None for group in self.groups)
 
     def side_name(self, *, against: bool, about: str | None = None) -> str:
         """That side in words."""
@@ -82,11 +87,12 @@ def by_labels(split: Split, train: Split | None) -> Iterator[Grouping]:
         if train and known and known.names == values and train.class_names == split.class_names:
             np.add.at(counts, (train.labels, np.asarray(known.values)), 1)
         totals, of = counts.sum(axis=1), "" if name == "bias" else f"{name} "
+        paired = pairs.any()
         groups = tuple(
             Group(
                 view.class_names[label],
                 f"with {of}“{values[value]}”",
-                not pairs[label, value] and value != view.aligned_bias[label],
+                (not pairs[label, value] and value != view.aligned_bias[label]) if paired else None,
                 float(counts[label, value] / totals[label]) if totals[label] else None,
             )
             for label, value in np.ndindex(pairs.shape)

@@ -77,6 +77,21 @@ def test_the_fields_accuracy_counts_classes_that_the_test_images_lack():
     assert row.estimate.value == pytest.approx(2 / 3) and "“other”" in brief.reason
 
 
+@pytest.mark.filterwarnings("ignore:.*aligned")
+def test_balanced_images_are_given_no_sides_and_the_weak_groups_are_to_be_collected(tmp_path):
+    known = drawn([(k, b, 200, *((2, 30) if k == b else (100, 30))) for k, b, *_ in GOOD])
+    split = dgw.as_split(known.images, known.labels, known.bias, class_names=known.class_names)
+    report = audit(split)
+    (model,) = report.models
+    assert [row.kind for row in model.brief.accuracies] == ["all", "worst group"]
+    assert {action.group for action in model.actions} == {
+        "“well” images with “1”",
+        "“sick” images with “0”",
+    }
+    assert model.brief.certainty[0].startswith("Real images were compared")
+    assert audit(split, 1, baseline=report.save_figures(tmp_path)[0]).failures == []
+
+
 def test_a_missed_limit_and_a_class_at_chance_are_reasons():
     assert audit(drawn(GOOD), min_accuracy=0.999).models[0].brief.answer != FINE
     never = drawn([*GOOD, (2, 0, 600, 600), (2, 1, 600, 600)], 3)

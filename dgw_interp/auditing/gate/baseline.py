@@ -34,7 +34,7 @@ class _StoredGrouping:
     kind: Literal["classes", "labels", "cue"]
     name: str
     about: str
-    groups: list[tuple[str, str, bool]]
+    groups: list[tuple[str, str, bool | None]]
     member: list[int] | None
 
 
@@ -133,7 +133,7 @@ def too_few_against(now: Answers, then: Answers) -> str | None:
     """Why a new shortcut on a labelled bias would go unseen."""
     paired = Paired.of([now, then])
     for grouping in (each for each in paired.groupings if each.kind == "labels"):
-        if (count := paired.independent(grouping.side(against=True))) < FEWEST:
+        if (count := paired.independent(~grouping.side(against=False))) < FEWEST:
             return (
                 f"it takes {FEWEST} independent images whose class disagrees with "
                 f"{grouping.about}, and there are {count:.0f}. Add such images."
@@ -176,7 +176,8 @@ def losses(now: Answers, then: Answers) -> tuple[list[str], list[str]]:
     found = lost("accuracy", paired.everything, OVERALL_LOSS, joint)
     found += lost(f"accuracy on the worst group, {worst.name},", its_rows, GROUP_LOSS, Z)
     # A repair buys the worst group's gain from groups that the shortcut used to help.
-    traded, excused = worst.against and paired.gain(0, 1, its_rows).low > 0, list[str]()
+    traded = worst.against is not False and paired.gain(0, 1, its_rows).low > 0
+    excused: list[str] = []
     floor = max(accuracy(1, its_rows), accuracy(0, its_rows) - GROUP_LOSS)
     for group, rows in others:
         fair = traded and not group.against and accuracy(0, rows) > floor
