@@ -234,6 +234,8 @@ class Comparison:
             return "harmed"
         if not self.can_tell:
             return "harmed" if over_groups.high < -_TOLERATED else "not judged"
+        if (self.left_out & self.against).any():  # The gain may lie in the group that is left out.
+            worse = min(over_groups.high, worst.high) < -_TOLERATED
         return "harmed" if worse else "did not help"
 
     def to_dict(self) -> dict[str, Any]:

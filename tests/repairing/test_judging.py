@@ -74,6 +74,12 @@ def test_no_gain_makes_up_for_a_lost_class():
     assert compared([*cells, (2, 0, 100, 0.95, 0.2)], 3).judgement == "harmed"
 
 
+def test_a_small_loss_is_no_harm_where_the_group_that_gains_is_too_small_to_count():
+    cells = [(0, 0, 328, 0.99, 0.89), (0, 1, 40, 0.97, 0.97), (1, 0, 29, 0.76, 0.76)]
+    assert compared(cells).judgement == "harmed"
+    assert compared([*cells, (1, 1, 3, 0.3, 0.6)]).judgement == "did not help"
+
+
 def test_a_group_that_is_too_small_to_count_is_named():
     test = compared(
         [(0, 0, 100, 1, 0.9), (0, 1, 40, 0.3, 0.9), (1, 0, 30, 1, 0.9), (1, 1, 4, 0.75, 0)]
