@@ -39,7 +39,9 @@ def steps(model: "ModelAudit") -> Iterator[Step]:
     if (field := model.field) and not field.labelled:
         yield Step("Label about 100 field images, chosen at random, and audit it again.")
     elif field and field.drop and field.drop.low > 0:
-        yield Step("Train on labelled field images too (repair --field), and test on others.")
+        yield Step(
+            "Train on labelled field images too (repair --field), and keep some for testing."
+        )
     counts = Counter(action.action for action in model.actions)
     if count := counts["remove"]:
         yield Step(f"Remove {count:,} image{'s' * (count > 1)} that another split has a copy of.")

@@ -271,7 +271,7 @@ class Brief:
                 f"Shown by experiment on {cue.images:,} images: changing only this cue moved the "
                 f"answers by {cue.points} more than a harmless change did."
                 if cue.evidence == "edit"
-                else f"Likely, but not proven: in the search, answers on real images with and "
+                else f"Likely, but not proven: answers on real images with and "
                 f"without this cue differed by {cue.points}. Something that goes with it could be "
                 "the cause."
             ]
@@ -321,7 +321,7 @@ class Brief:
         elif not model.field.labelled:
             said.append("Accuracy in the field, since those images have no labels.")
         elif absent := [f"“{name}”" for name in model.field.absent]:
-            said.append(f"{some(absent, 3)} in the field, which has no such images.")
+            said.append(f"Field images of {some(absent, 3)}, since none were given.")
         if not model.data_check:
             said.append("The data itself: confounds, copies and wrong labels.")
         elif not len(labels := model.data_check.labels.ranking):
@@ -345,7 +345,7 @@ class Brief:
         if self.suspect and from_mistakes(found, self.suspect.id):
             yield "Accuracy where this cue disagrees: only the model's own mistakes point to it."
         if not found.suspects:
-            yield "Shortcuts on the subject itself, and any that only a label would reveal."
+            yield "Whether the parts of the subject that it uses are fair, and cues of other kinds."
 
     def to_dict(self) -> dict[str, Any]:
         """As JSON types."""

@@ -42,9 +42,9 @@ def verdict(found: Discovery) -> Verdict:
     if cue.evidence == "groups":
         cost = f"Among images of one class, this cue turns about {change} into {only}."
     elif cue.classes[1:]:
-        cost = f"Giving images only this cue from another class turns {change} into that class."
+        cost = f"Taking this cue alone from another class turns {change} into that class."
     else:
-        cost = f"Giving other images only this cue turns {change} into {only}."
+        cost = f"Adding this cue alone to an image that lacks it turns {change} into {only}."
     verdict = shortcut(cue.interval[0], reason, cost, cue.description)
     if cue.evidence == "groups":
         verdict = replace(verdict, headline=f"Seems to lean on {cue.description}")

@@ -131,7 +131,7 @@ class ByTokens(Locator):
         cached = cached_tokens(backbone, images)
         self.gate = objects.fit_gate(cached, seed=seed)
         if not self.gate.finds_objects:
-            self.no_object = "these images do not seem to show one main object each"
+            self.no_object = "no main object could be told from its surroundings in these images"
         some = cached.take(slice(None, None, max(1, len(cached) // 100)))
         tokens = some.read("last").flatten(0, 1)
         self.mean = tokens.mean(0)

@@ -88,11 +88,15 @@ def coverage(found: "Discovery") -> list[str]:
     tested = (found.candidates[name] for name in found.outcome.trials)
     if edited := sorted({cue.kind for cue in tested if cue.suspicious}):
         said.append(
-            f"it was tested on {', '.join(edited)}, where a shortcut with a pull of "
-            f"{100 * found.smallest_pull:.0f} points would have shown four times in five"
+            f"it was tested on {', '.join(edited)}, where a cue that changes "
+            f"{100 * found.smallest_pull:.0f} in 100 answers would have shown four times in five"
         )
-    if compared := [cue.id for cue in found.cues if cue.evidence == "groups"]:
-        said.append(f"real images were compared for {', '.join(compared)}")
+    if compared := [
+        found.candidates[cue.id].phrase for cue in found.cues if cue.evidence == "groups"
+    ]:
+        said.append(
+            f"its answers were compared on real images that differ in {', '.join(compared)}"
+        )
     if alike:
         ending = "" if found.cues else ", so no cue was tested on the model"
         listed = ", ".join(words.get(kind, kind) for kind in sorted(alike))
@@ -109,7 +113,9 @@ def not_tested(found: "Discovery") -> dict[str, str]:
         else:
             missing["the background"] = doubts.FILLS_FRAME
     if "concept" not in found.search.sought:
-        missing["cues in words"] = survey.no_words or "no listed contrast applies to these images"
+        missing["cues in words"] = (
+            survey.no_words or "none of our phrases suits such images, but --concept takes yours"
+        )
     return missing
 
 
