@@ -72,15 +72,11 @@ def _to_collect(model: "ModelAudit", grouping: Grouping) -> Iterator[Action]:
         if group.against and group.label in present and (group.in_training or 0) < rare
     ]
     if not grouping.has_sides:
-        best = {
-            label: max(
-                s for g, s, n in zip(groups, scores, sizes, strict=True) if n and g.label == label
-            )
-            for label in present
-        }
-        wanted = [
-            at for at in np.flatnonzero(sizes) if scores[at] <= best[groups[at].label] - _BEHIND
-        ]
+        labels = np.array([group.label for group in groups])
+        best = np.array(
+            [scores[(labels == label) & (sizes > 0)].max(initial=0) for label in labels]
+        )
+        wanted = np.flatnonzero(scores <= best - _BEHIND).tolist()
     for at in sorted(wanted, key=lambda at: (scores[at], -sizes[at]))[:_GROUPS]:
         group, rows = groups[at], np.flatnonzero(grouping.member == at)
         said = [f"Collect {group.name}."]

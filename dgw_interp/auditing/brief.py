@@ -299,7 +299,8 @@ class Brief:
                 f"Within classes, accuracy differs by {points(evidence.gap)} between images that "
                 f"agree with {Words(evidence).bias} and the others."
             )
-        if not evidence.pull and (evidence.gap or self.model.verdict.outcome == "shortcut"):
+        shown = any(each.verdict.outcome == "shortcut" for each in self.model.attributes.values())
+        if not evidence.pull and (evidence.gap or shown):
             yield (
                 f"Real images were compared, so something that goes with {Words(evidence).bias} "
                 "could be the cause."

@@ -98,7 +98,8 @@ def draw_doubts(
             shown = examples[: most * across]
             rows = [shown[at : at + across] for at in range(0, len(shown), across)]
             tiles, words, aspects = ([[one[at] for one in row] for row in rows] for at in range(3))
-            tiles[0] += [None] * (across - len(tiles[0]))  # A few tiles do not grow to fill a row.
+            blank: Any = [None] * (across - len(tiles[0]))  # A few tiles do not grow to fill a row.
+            tiles[0] += blank
             sheet(grid, ax, tiles, under=words, aspects=aspects)
             grid.heading(ax, name, f"{len(shown)} of {count:,} are shown.{advice}")
         grid.title(title)

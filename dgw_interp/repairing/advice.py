@@ -44,7 +44,7 @@ def after(
             f"Validation images show a gain. To confirm it, test on about {_ENOUGH} unseen images "
             f"in which {shortcut.phrase} is as in another class.",
         )
-    said = [shortcut and _to_collect(shortcut, repairer.train)]
+    said = [_to_collect(shortcut, repairer.train) if shortcut else None]
     if backbone := backbone_for(repairer.train.sample(100).images, settings.backbone):
         if not (judged and judged.can_tell):
             said.append(
@@ -111,7 +111,7 @@ def _predicted(repairer: Repairer, backbone: str) -> Labels:
     blind = replace(data, train=train, validation=validation, test=validation, balance=None)
     config = configure("dgw", blind, tokens="patch", backbone=backbone, seed=repairer.seed)
     with tempfile.TemporaryDirectory() as folder:
-        file, device = Path(folder, "patch.safetensors"), repairer.subject.device
+        file, device = Path(folder, "patch.safetensors"), str(repairer.subject.device)
         train_method(config, blind, file, device=device)
         found = predictor(load(file, device=device))(validation.images)
     numbers = dict(zip(validation.labels, repairer.validation.labels, strict=True))

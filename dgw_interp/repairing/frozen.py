@@ -44,7 +44,12 @@ class FrozenPart:
 
     def _whole(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         reached: list[Tensor] = []
-        with _before(self.cut, lambda values: reached.append(values.detach().clone()) or values):
+
+        def keep(values: Tensor) -> Tensor:
+            reached.append(values.detach().clone())
+            return values
+
+        with _before(self.cut, keep):
             logits = self.layout.run(self.subject.logits, pixels)
         self._shape = pixels.shape[1:]
         return logits, reached[-1][: len(pixels)]

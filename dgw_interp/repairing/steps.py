@@ -155,7 +155,7 @@ def repair(
         layers=best.layers if best else "none",
         validation=best.validation if best else repairer.compared(validation, subject),
         test=tested,
-        field=best and repairer.in_field(best),
+        field=repairer.in_field(best) if best else None,
         found=found,
         again=finding.retested(found, fixed) if found and best else None,
         caveats=_caveats(subject, data, found, outside, best.layers) if best else (),

@@ -142,7 +142,7 @@ def score_views(split: Split, kinds: Collection[str] = KINDS) -> Scores:
     scene, scores = _scene(views, sample, risk), []
     for view in views:
         score = _score(view, sample, names, risk, scene if view.content else ())
-        shown = dict(zip(rows, view.shown, strict=False))
+        shown = dict(zip(rows.tolist(), view.shown, strict=False))
         scores.append(replace(score, shown=shown, marked=rows[score.marked].tolist()))
     scores.sort(key=lambda score: (not score.flagged, -score.strength, score.may_be_class))
     return Scores(tuple(scores), untested | left_out, len(rows))

@@ -146,7 +146,7 @@ def test_the_field_gives_a_drop_only_where_it_has_labels(data, labelled):
     brief, text = report.models[0].brief, text_of(report.html())
     assert report.models[0].field.summary in text
     if labelled:
-        assert brief.accuracies[-1].estimate.value == 0.5
+        assert [row.estimate.value for row in brief.accuracies[-2:]] == [0.5, 0]
         assert "accuracy on 100 field images is 0.500, below" in report.failures[-1]
         (row,) = (row for row in report.comparison.rows if row.name == "In the field")
         assert row.gains[0].value == pytest.approx(0.5)

@@ -1,5 +1,6 @@
 """Bad data through the command line: exit code 2, with the cause and the remedy."""
 
+import gc
 import os
 import struct
 import zlib
@@ -191,6 +192,7 @@ def test_a_cache_that_cannot_be_written(describe, table, monkeypatch, tmp_path):
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", full)
         assert describe(table).refused("No space left", "DGW_INTERP_CACHE")
+    gc.collect()  # A lease lasts as long as its holder.
     assert {path.suffix for path in cache.folder().glob("images/*")} <= {".lock"}
     monkeypatch.setenv("DGW_INTERP_CACHE", str(tmp_path / "labels.csv"))
     assert describe(table).refused("DGW_INTERP_CACHE")

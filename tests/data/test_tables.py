@@ -19,7 +19,7 @@ def table(tmp_path):
 def test_a_clean_table(tmp_path, table):
     made = dataset(write_table(tmp_path, table))
     assert counts(made) == COUNTS
-    assert (made.name, made.family) == ("labels", "other")
+    assert (made.name, made.family) == (tmp_path.name, "other")
     assert (made.test.class_names, made.test.bias_names) == (("cat", "dog"), ("prés", "water"))
     assert made.test.aligned_bias == (1, 0)
     assert made.test.files[0] == "images/16.png"
