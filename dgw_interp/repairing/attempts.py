@@ -193,6 +193,8 @@ class Repairer:
             return None
         against = self.shortcut.disagrees(split) if self.shortcut else None
         seen, control = why_seen(self.subject, split, self.data) is not None, None
+        if self.head:  # With these in the cache, a new last layer needs no pass of its own.
+            self.subject.output("head_input", split.source)
         if seen and self.head and fixed is not self.subject:
             control = self._last_layer.predictions(self._last_layer.control, split.source)
         return Comparison(
