@@ -18,7 +18,7 @@ from torch import nn
 
 import dgw_interp as dgw
 from dgw_interp.analysis.inputs import split_for
-from dgw_interp.auditing.answers import Answers
+from dgw_interp.auditing.answers import Answers, Paired
 from dgw_interp.auditing.gate.baseline import losses
 from dgw_interp.auditing.groupings import by_labels
 from dgw_interp.stats.logistic import balanced, fit_linear
@@ -68,7 +68,7 @@ def run(name: str, folder: Path, seeds: range) -> None:
         now, then = (
             Answers(right=x[rows] > 0, patients=patients, **shared) for x in (after, before)
         )
-        return bool(losses(now, then))
+        return bool(losses(Paired.of([now, then])).counted)
 
     def worsened(before: np.ndarray, after: np.ndarray, among: np.ndarray) -> np.ndarray:
         target = (before[among] > 0).mean() - LOSS

@@ -162,6 +162,12 @@ class Brief:
             said.append("It does little better than guessing.")
         elif (lost := self._lost(model.answers)) and not shortcut:
             said.append(f"It does no better than guessing on {lost}.")
+        if model.discovery and model.discovery.borderline and not shortcut:
+            cue = model.discovery.borderline[0]
+            said.append(
+                f"It may lean on {cue.description}, which moves about {100 * cue.effect:.0f} in "
+                "100 answers: too few to be sure of the cause."
+            )
         if model.seen and not model.evidence.seen:
             said.append(f"The audited images flatter it: {model.seen}")
         if any(check.outcome != "passed" for check in model.checks) and not shortcut:
@@ -233,10 +239,9 @@ class Brief:
         if self.suspect:
             said = self._cost()
         elif model.discovery and not model.attributes and verdict.outcome != "shortcut":
-            said = [
-                f"It is right on {model.evidence.accuracy.value:.0%} of these images, and no test "
-                "showed a shortcut. That covers only the cues that were tried."
-            ]
+            none = ", and no test showed a shortcut. That covers only the cues that were tried"
+            right = f"It is right on {model.evidence.accuracy.value:.0%} of these images"
+            said = [f"{right}{none * (not model.discovery.borderline)}."]
         else:
             said = [verdict.lead]
         return " ".join([*said, *self.cautions])

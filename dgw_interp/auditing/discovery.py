@@ -30,13 +30,12 @@ def verdict(found: Discovery) -> Verdict:
     """`shortcut` if there is a suspect. Finding none clears nothing."""
     reason = " ".join([found.summary, *found.remarks, *filter(None, [found.obstacle])])
     if not found.suspects:
+        headline = "No shortcut found among the cues tried"
         remedy = "To test another attribute, label it and name it with --bias-column."
-        return Verdict(
-            "inconclusive",
-            "No shortcut found among the cues tried",
-            f"{reason} {remedy}",
-            remedy=remedy,
-        )
+        if found.borderline:
+            headline = f"May lean on {found.borderline[0].description}"
+            remedy = "To settle it, label that attribute and name it with --bias-column."
+        return Verdict("inconclusive", headline, f"{reason} {remedy}", remedy=remedy)
     cue = found.suspects[0]
     change, only = f"{100 * cue.effect:.0f} in 100 answers", f"“{cue.classes[0]}”"
     if cue.evidence == "groups":

@@ -105,7 +105,8 @@ def searched(splits: list[Split], subject: Subject, settings: Settings) -> tuple
             f"and at most {MOST_CLASSES} are searched."
         )
     note(f"Proposing cues from {len(proposing):,} images, to test on {len(testing):,} others")
-    words, no_words = _words(proposing.images, subject, settings)
+    name = _words_for(proposing.images, settings)
+    words = _loaded(name, subject, settings) if name else None
     locator = locator_for(proposing.images, settings.backbone, subject, settings.seed)
     sample = locator.look(proposing.images, proposing.labels)
     survey = Survey(
@@ -115,26 +116,28 @@ def searched(splits: list[Split], subject: Subject, settings: Settings) -> tuple
         settings=settings,
         groups=proposing.group_ids,
         describer=Describer(words, sample) if words else None,
-        no_words=no_words,
+        words=name,
         files=_file_differences(proposing),
     )
     return propose(survey, testing), division
 
 
-def _words(images: Images, subject: Subject, settings: Settings) -> tuple[SigLIP | None, str]:
-    """The model that describes images, or None and the reason."""
-    asked = settings.words or settings.concept
+def _words_for(images: Images, settings: Settings) -> str | None:
+    """The model that describes these images, if any."""
     photographs = backbone_for(images, settings.backbone) and max(images.shape[2:]) > SMALL
-    if settings.words == "none" or not (asked or photographs):
-        return None, f"no model of words was used (--words {DEFAULT_WORDS})"
-    name = settings.words or DEFAULT_WORDS
+    wanted = settings.words != "none" and (settings.words or settings.concept or photographs)
+    return (settings.words or DEFAULT_WORDS) if wanted else None
+
+
+def _loaded(name: str, subject: Subject, settings: Settings) -> SigLIP | None:
+    """The search goes on without a model that the user did not ask for."""
     try:
-        return SigLIP(name, subject.device, subject.precision), ""
+        return SigLIP(name, subject.device, subject.precision)
     except DGWError as error:
-        if asked:
+        if settings.words or settings.concept:
             raise
         note(f"{error} The search goes on without words.")
-        return None, f"{name} could not be loaded"
+        return None
 
 
 def _file_differences(split: Split) -> tuple[FileDifference, ...]:

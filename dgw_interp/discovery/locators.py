@@ -43,6 +43,7 @@ def locator_for(images: Images, backbone: str | None, subject: Subject, seed: in
         note(f"{error} The search goes on without locating objects.")
         locator = ByPosition()
         locator.no_object = f"{name}, which locates objects, could not be loaded"
+        locator.not_loaded = (name,)
         return locator
     network.precision = subject.precision
     return ByTokens(network.to(subject.device), images, seed)

@@ -123,6 +123,11 @@ class Discovery(Result):
         return tuple(cue for cue in self.cues if cue.suspect)
 
     @property
+    def borderline(self) -> tuple[Cue, ...]:
+        """The cues that the model follows, and that only the size of the effect keeps in doubt."""
+        return tuple(cue for cue in self.cues if cue.doubt == doubts.SMALL)
+
+    @property
     def untested(self) -> dict[str, str]:
         """The cues that were proposed and not tested, each with the reason."""
         return self.outcome.untested

@@ -74,6 +74,8 @@ class Locator(ABC):
     """Whether the objects lie on a blank ground, as digits do."""
     no_object: str | None = None
     """Why objects could not be told from their background, if so."""
+    not_loaded: tuple[str, ...] = ()
+    """The network that it would have used, had that loaded."""
 
     @abstractmethod
     def look(self, images: Images, labels: Labels) -> Sample:

@@ -32,8 +32,8 @@ class Survey:
     groups: Labels | None = None
     """Images that share a number are not independent."""
     describer: Describer | None = None
-    no_words: str = ""
-    """Why there is no describer."""
+    words: str | None = None
+    """The name of the model that was to describe the images."""
     files: tuple[FileDifference, ...] = ()
     of_mistakes: bool = False
     """Whether the sample holds a model's mistakes, labelled with its predictions."""
@@ -50,6 +50,13 @@ class Survey:
     def classes(self) -> np.ndarray:
         """The classes that have images."""
         return np.unique(self.sample.labels)
+
+    @property
+    def not_loaded(self) -> tuple[str, ...]:
+        """The networks that the search should have had, and went without."""
+        return self.locator.not_loaded + (
+            (self.words,) if self.words and not self.describer else ()
+        )
 
     @property
     def fills_frame(self) -> bool | None:

@@ -6,6 +6,7 @@ from dgw_interp.config.look import Look
 from dgw_interp.discovery.cues.concepts import Concept
 from dgw_interp.discovery.evidence import doubts
 from dgw_interp.discovery.evidence.trial import THRESHOLD
+from dgw_interp.discovery.words.siglip import DEFAULT_WORDS
 from dgw_interp.messages import some
 
 if TYPE_CHECKING:
@@ -32,10 +33,11 @@ def description(found: "Discovery", name: str, look: Look) -> str:
 
 def headline(found: "Discovery", model: str, look: Look, *, whole: bool = False) -> str:
     """The finding. Unless it is `whole`, it is short enough for a title."""
-    if not found.suspects:
+    if not (named := found.suspects or found.borderline):
         return f"No shortcut was found in {model} among the cues tried"
-    first = found.suspects[0]
+    first = named[0]
     verb = "follows" if first.evidence == "edit" else "seems to follow"
+    verb = verb if first.suspect else "may follow"
     cue = description(found, first.id, look) if whole else found.candidates[first.id].phrase
     return f"{model} {verb} {cue}"
 
@@ -49,8 +51,10 @@ def summary(found: "Discovery", model: str, look: Look) -> str:
             also = [description(found, cue.id, look) for cue in others if cue.evidence == evidence]
             said += [f"it also {verb} {some(also, 3)}"] * bool(also)
     else:
-        said = coverage(found)
-        if used := [description(found, cue.id, look) for cue in found.cues if cue.used]:
+        leading = found.borderline[:1]
+        said = [_evidence(found, leading[0], look), doubts.SMALL] if leading else coverage(found)
+        rest = (cue for cue in found.cues if cue.used and cue not in leading)
+        if used := [description(found, cue.id, look) for cue in rest]:
             said.append(f"it does use {some(used, 2)}, which may be the class itself")
     if views := [one.view for one in found.search.survey.files]:
         said.append(f"the classes' files differ in {some(views)}, as those of two sources would")
@@ -113,9 +117,12 @@ def not_tested(found: "Discovery") -> dict[str, str]:
         else:
             missing["the background"] = doubts.FILLS_FRAME
     if "concept" not in found.search.sought:
-        missing["cues in words"] = (
-            survey.no_words or "none of our phrases suits such images, but --concept takes yours"
-        )
+        why = f"no model of words was used (--words {DEFAULT_WORDS})"
+        if survey.describer:
+            why = "none of our phrases suits such images, but --concept takes yours"
+        elif survey.words:
+            why = f"{survey.words} could not be loaded"
+        missing["cues in words"] = why
     return missing
 
 
@@ -161,6 +168,12 @@ def _about(found: "Discovery", cue: "Cue") -> str | None:
         return (
             f"It reacts to {name}, but the other way: {size}. The cue may have gone with another "
             "class in training, so search its training images too."
+        )
+    if cue in found.borderline:
+        return (
+            f"It may follow {name}: {size}, and a suspect needs "
+            f"{100 * doubts.LEAST_INDIRECT:.0f} from such a test. If that should not count "
+            f"towards the class, try `repair --cue {cue.id}`."
         )
     if cue.finding == "used":
         return (

@@ -14,7 +14,7 @@ from scipy.stats import binomtest
 from torch import nn
 
 import dgw_interp as dgw
-from dgw_interp.auditing.answers import Answers
+from dgw_interp.auditing.answers import Answers, Paired
 from dgw_interp.auditing.gate import baseline
 from dgw_interp.auditing.gate.checks import images_needed
 from dgw_interp.auditing.groupings import by_labels
@@ -193,7 +193,7 @@ def test_equally_good_models_seldom_fail_however_many_groups_there_are():
         now, then = (
             Answers(keys=keys, right=rng.random(2000) < ease, groupings=groupings) for _ in "ab"
         )
-        failed += bool(baseline.losses(now, then)[0])
+        failed += bool(baseline.losses(Paired.of([now, then])).counted)
     assert failed <= 3
 
 

@@ -15,6 +15,7 @@ from scipy.stats import mannwhitneyu, norm
 import dgw_interp as dgw
 from dgw_interp.discovery import cues, finding
 from dgw_interp.discovery.cues import concepts
+from dgw_interp.discovery.evidence import doubts
 from dgw_interp.discovery.evidence.gaps import Answers, gap, stratified_rank_z
 from dgw_interp.discovery.words.siglip import DEFAULT_WORDS, SigLIP
 
@@ -71,6 +72,21 @@ def test_a_concept_is_suspect_only_in_the_model_whose_mistakes_go_with_it(discov
     assert not any(ax.images for ax in figure.axes), "No person is shown with a guess."
     with pytest.raises(dgw.DGWError, match="not given for single images"):
         found.save_groups(tmp_path / "groups.csv")
+
+
+def test_a_gap_just_short_of_a_suspects_reassures_nobody(discover, monkeypatch):
+    monkeypatch.setattr(doubts, "LEAST_INDIRECT", 1.0)
+    found = discover(1.0)
+    assert not found.suspects
+    assert [cue.id for cue in found.borderline] == ["concept-sex"]
+    assert " may follow the person's apparent sex" in found.summary
+    assert "class itself" not in found.summary
+    assert any("repair --cue concept-sex" in remark for remark in found.remarks)
+    audit = dgw.audit(found.subject, found.data, analyses="discover", search={"words": "any"})
+    (model,) = audit.models
+    assert model.verdict.headline.startswith("May lean on the person's apparent sex")
+    assert model.brief.answer == "Check before you ship."
+    assert "no test showed" not in model.brief.reason
 
 
 def test_a_concept_that_names_the_class_is_dropped(discover):

@@ -66,6 +66,15 @@ class Baseline:
     """By id, the cues whose groups must be read again, since they are guesses about people."""
 
 
+@dataclass(frozen=True)
+class Losses:
+    """A sentence for each loss."""
+
+    counted: list[str]
+    excused: list[str]
+    """Those that a repair paid for the worst group's gain."""
+
+
 def read(file: Path, models: Sequence[str]) -> list[Baseline]:
     """The baseline of each of these models: the file's only one, or else that of its name."""
     unusable = f"--baseline {file} is not the JSON of an audit with each image's answer"
@@ -129,9 +138,8 @@ def obstacle(now: Answers, baseline: Baseline) -> str | None:
     return None
 
 
-def too_few_against(now: Answers, then: Answers) -> str | None:
+def too_few_against(paired: Paired) -> str | None:
     """Why a new shortcut on a labelled bias would go unseen."""
-    paired = Paired.of([now, then])
     for grouping in (each for each in paired.groupings if each.kind == "labels"):
         if (count := paired.independent(~grouping.side(against=False))) < FEWEST:
             return (
@@ -141,20 +149,18 @@ def too_few_against(now: Answers, then: Answers) -> str | None:
     return None
 
 
-def small_groups(now: Answers, then: Answers) -> list[str]:
+def small_groups(paired: Paired) -> list[str]:
     """The names of the groups in which only a very large loss would show."""
-    paired = Paired.of([now, then])
     groups = (pair for grouping in paired.groupings for pair in grouping.filled())
     return [group.name for group, rows in groups if paired.independent(rows) < FEWEST]
 
 
-def losses(now: Answers, then: Answers) -> tuple[list[str], list[str]]:
-    """A sentence for each loss that is sure and large: those that count, and those of a repair.
+def losses(paired: Paired) -> Losses:
+    """The first model's sure and large losses against the second, which is its baseline.
 
     The baseline's worst group is held to its own 95% interval. Overall accuracy and the other
     groups share another 5%, so that a model with many groups does not fail by luck.
     """
-    paired = Paired.of([now, then])
     groups = [pair for grouping in paired.groupings for pair in grouping.filled()]
 
     def accuracy(model: int, rows: Flags) -> float:
@@ -184,4 +190,4 @@ def losses(now: Answers, then: Answers) -> tuple[list[str], list[str]]:
         (excused if fair else found).extend(
             lost(f"accuracy on {group.name}", rows, GROUP_LOSS, joint)
         )
-    return found, excused
+    return Losses(found, excused)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from dgw_interp.auditing.answers import Answers
+from dgw_interp.auditing.answers import Answers, Paired
 from dgw_interp.auditing.gate import baseline as baselines
 from dgw_interp.auditing.gate.limits import Check, Limits
 from dgw_interp.auditing.groupings import Grouping
@@ -13,7 +13,6 @@ from dgw_interp.auditing.model import ModelAudit
 from dgw_interp.auditing.sources import Source
 from dgw_interp.auditing.verdict.evidence import Evidence, of_table
 from dgw_interp.auditing.verdict.rules import MIN_SKILL, decide
-from dgw_interp.discovery import wording
 from dgw_interp.errors import DGWError
 from dgw_interp.messages import some
 from dgw_interp.stats.groups import Groups
@@ -90,12 +89,11 @@ def _blind(model: ModelAudit) -> str | None:
             "it does little better than guessing, so its answers show nothing. Check its classes "
             "and preprocessing."
         )
-    for why in wording.not_tested(model.discovery).values() if model.discovery else ():
-        if why.endswith("could not be loaded"):
-            return (
-                f"the search was cut short, since {why}. Download it, or choose to do without it "
-                "with --backbone none or --words none."
-            )
+    if model.discovery and (names := model.discovery.search.survey.not_loaded):
+        return (
+            f"the search was cut short, since {some(names)} could not be loaded. Download what "
+            "is missing, or choose to do without it with --backbone none or --words none."
+        )
     return _seen(model)
 
 
@@ -196,17 +194,18 @@ def _against(model: ModelAudit, baseline: baselines.Baseline) -> Iterator[Check]
     if lack := baselines.obstacle(model.answers, baseline):
         yield _check(model, flag, failed=False, said="", lack=lack)
         return
-    found, excused = baselines.losses(model.answers, baseline.answers)
-    if found:
+    paired = Paired.of([model.answers, baseline.answers])
+    losses = baselines.losses(paired)
+    if found := losses.counted:
         more = f"{len(found) - _MOST_REASONS:,} more groups fell behind the baseline."
         for said in found[:_MOST_REASONS] + [more] * (len(found) > _MOST_REASONS):
             yield _check(model, flag, failed=True, said=said, lack=None)
     else:
         said = "no loss against the baseline was shown, overall or in any group."
-        if excused:
+        if excused := losses.excused:
             said = f"its worst group gained on the baseline, which excuses that {excused[0]}"
             said += f" {len(excused) - 1} more such groups fell." * (len(excused) > 1)
-        if small := baselines.small_groups(model.answers, baseline.answers):
+        if small := baselines.small_groups(paired):
             said += f" Too few images to show much: {some(small, 3)}."
-        lack = _seen(model) or baselines.too_few_against(model.answers, baseline.answers)
+        lack = _seen(model) or baselines.too_few_against(paired)
         yield _check(model, flag, failed=False, said=said, lack=lack)
