@@ -74,10 +74,13 @@ class ModelAudit:
         """Why the audited images may not be new to it. A few copies cannot move a score much."""
         copies = self.data_check.copies if self.data_check else ()
         trained = {copy.set for copy in copies if copy.split == "train"}
-        count = sum(copy.set in trained and copy.split == self.source.split.part for copy in copies)
-        if self.evidence.seen or count <= OVERALL_LOSS * len(self.source.split):
+        split, dataset = self.source.split, self.source.dataset
+        count = sum(copy.set in trained and copy.split == split.part for copy in copies)
+        # Copies are sought in the whole split, of which --limit audits a sample.
+        total = len(dataset.split(self.source.part) if dataset else split)
+        if self.evidence.seen or count <= OVERALL_LOSS * total:
             return self.evidence.seen
-        return f"{count:,} of them are copies or near copies of training images."
+        return f"{count:,} of the split's {total:,} are copies or near copies of training images."
 
     @cached_property
     def brief(self) -> Brief:

@@ -115,19 +115,24 @@ def without_training_files(field: Split, train: Split) -> Split:
     if not (field.paths and train.paths and all(files)):
         return field
     ids = image_files.copies([*filter(None, files)])
-    seen = np.isin(ids[: len(field)], ids[len(field) :])
+    return without(field, np.isin(ids[: len(field)], ids[len(field) :]), "training images")
+
+
+def without(field: Split, seen: np.ndarray, what: str) -> Split:
+    """The field without the images that a model has learnt from, which `what` describes."""
+    if not seen.any():
+        return field
     if seen.all():
         raise DGWError(
-            f"Every image of {field.name} is a training image. Give --field images from where the "
-            "model will be used."
+            f"All the images of {field.name} are {what}, so they cannot judge the model. Give "
+            "--field other images from where it will be used."
         )
-    if seen.any():
-        names = some([field.files[at] for at in np.flatnonzero(seen)], 3)
-        warn(
-            f"{seen.sum():,} of the {len(field):,} images of {field.name} are training images, "
-            f"and are left out: {names}."
-        )
-    return field.take(np.flatnonzero(~seen)) if seen.any() else field
+    names = f": {some([field.files[at] for at in np.flatnonzero(seen)], 3)}" if field.files else ""
+    warn(
+        f"{seen.sum():,} of the {len(field):,} images of {field.name} are {what}, and are left "
+        f"out{names}."
+    )
+    return field.take(np.flatnonzero(~seen))
 
 
 def with_biases_of(field: Split, reference: Split | None) -> Split:

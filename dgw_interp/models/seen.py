@@ -8,8 +8,9 @@ import xxhash
 from safetensors import SafetensorError, safe_open
 
 from dgw_interp.data import Dataset, Split, lazy
+from dgw_interp.data.field import without
 from dgw_interp.data.sources import trained_on
-from dgw_interp.errors import DGWError, warn
+from dgw_interp.errors import warn
 from dgw_interp.models.base import Subject
 
 EMBEDDED = ("cmnist-mini", "decoy-mini", "mnist-mini")
@@ -45,17 +46,7 @@ def new_in_field(subject: Subject, field: Split) -> Split:
     if not (keys := repaired_on(subject)):
         return field
     seen = np.isin(image_keys(field), list(keys))
-    if seen.all():
-        raise DGWError(
-            f"{subject.name} was repaired with every image of {field.name}, so they cannot judge "
-            "it. Give --field other images."
-        )
-    if seen.any():
-        warn(
-            f"{subject.name} was repaired with {seen.sum():,} of the {len(field):,} images of "
-            f"{field.name}, so those are left out."
-        )
-    return field.take(np.flatnonzero(~seen))
+    return without(field, seen, f"images that {subject.name} was repaired with")
 
 
 def drawn_blindly(subject: Subject, split: Split) -> str | None:

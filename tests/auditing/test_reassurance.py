@@ -116,5 +116,8 @@ def test_near_copies_of_training_images_pass_no_gate():
     options = {"analyses": "data-check", "min_accuracy": 0.9}
     validation = drawn([(0, None, 5, 0), (1, None, 5, 0)], 2, 2, 32)
     assert audit(dgw.make_dataset(train, validation, other), **options).failures == []
-    with pytest.raises(dgw.DGWError, match="120 of them are copies"):
+    with pytest.raises(dgw.DGWError, match="120 of the split's 120 are copies"):
         audit(dgw.make_dataset(train, validation, copies), **options)
+    images = np.concatenate([copies.images[:2], other.images[2:]])
+    two = dgw.as_split(images, other.labels, class_names=train.class_names)
+    assert audit(dgw.make_dataset(train, validation, two), limit=60, **options).failures == []

@@ -75,7 +75,7 @@ def test_images_that_joined_a_repair_never_score_it_later(tmp_path):
     out = tmp_path / "fixed.safetensors"
     made = dgw.repair(model, data, found, field=field.take(np.arange(60)), out=out)
     for fixed in (made.subject, dgw.wrap(deepcopy(model.module), weights=out)):
-        with pytest.warns(dgw.DGWWarning, match="repaired with 60 of the 90"):
+        with pytest.warns(dgw.DGWWarning, match="60 of the 90 .* was repaired with"):
             assert dgw.evaluate(fixed, data, field=field).field.images == 30
         with pytest.raises(dgw.DGWError, match="other images"):
             dgw.audit(fixed, data, field=field.take(np.arange(60)), analyses=())
