@@ -4,8 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from pytest import approx
 
+import dgw_interp as dgw
 from dgw_interp import data
 from dgw_interp.cli.app import run
 
@@ -115,3 +117,16 @@ def test_a_model_and_its_data_must_be_named(cli):
     assert cli("eval").refused("--ckpt", "--model")
     assert cli("eval", "--model", "net.py:small").refused("--data")
     assert cli("eval", "--model", "net.py:build", "--data", "cmnist-mini").refused("wrap(")
+
+
+@pytest.mark.filterwarnings("ignore:.*another fingerprint")
+def test_a_checkpoint_reads_files_of_another_size_at_its_own(cli, trained):
+    images = dgw.dataset("cmnist-mini").test.images[:6].transpose(0, 2, 3, 1)
+    Path("new").mkdir()
+    small = []
+    for at, image in enumerate(images):
+        (large := Image.fromarray(image).resize((50, 40))).save(f"new/{at}.png")
+        small.append(np.asarray(large.resize((28, 28), Image.Resampling.BILINEAR)))
+    wanted = dgw.predict(trained[0], np.array(small)).logits
+    assert dgw.predict(trained[0], "new").logits == approx(wanted, abs=1e-4)
+    assert cli("predict", "--ckpt", trained[0], "--data", "new").code == 0

@@ -157,7 +157,11 @@ def read_image(
     path: str, size: Size, pixel_range: Range = None, *, earlier: bool = False
 ) -> np.ndarray:
     """An image's pixels at `size`, channels first."""
-    picture = original(path, pixel_range, 2 * max(size), earlier=earlier)
+    return stretched(original(path, pixel_range, 2 * max(size), earlier=earlier), size)
+
+
+def stretched(picture: Image.Image, size: Size) -> np.ndarray:
+    """An RGB picture's pixels at `size`, channels first."""
     return np.asarray(picture.resize(size[::-1], Image.Resampling.BILINEAR)).transpose(2, 0, 1)
 
 

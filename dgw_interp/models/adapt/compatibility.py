@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from dgw_interp.data import Dataset, Split
+from dgw_interp.data.read import images
 from dgw_interp.data.split import UNLABELLED
 from dgw_interp.errors import DGWError, warn
 from dgw_interp.inference import precision_of
@@ -38,6 +40,8 @@ def prepare(
     """
     if not len(split):
         raise DGWError(f"{split.name} holds no images. Choose another --split or other --data.")
+    if (size := subject.image_size) and split.paths and tuple(split.size) != tuple(size):
+        split = split.viewed(partial(images.stretched, size=size), size, f"stretched to {size}")
     check_size(subject, split.size, split.name)
     if isinstance(subject, Wrapped):
         _examine(subject, split, dataset, positional)
