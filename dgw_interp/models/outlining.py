@@ -105,9 +105,9 @@ def _each(images: Any) -> Iterator[np.ndarray]:
         images = (images.test if isinstance(images, Dataset) else images).source
     if isinstance(images, LazyImages):
         yield from images
-    elif isinstance(images, list | tuple):
+    elif isinstance(images, list | tuple | Iterator):
         for image in images:
-            yield from _each(image[None] if getattr(image, "ndim", 0) == 2 else image)
+            yield from _each(image)
     elif isinstance(images, str | os.PathLike):
         try:
             picture = image_files.original(os.path.expanduser(images))  # noqa: PTH111
@@ -119,5 +119,5 @@ def _each(images: Any) -> Iterator[np.ndarray]:
         yield np.asarray(image_files.to_rgb(images)).transpose(2, 0, 1)
     else:
         array = array_of(images)
-        single = array.ndim == 3 and 3 in (array.shape[0], array.shape[2])
+        single = array.ndim == 2 or (array.ndim == 3 and (len(array) == 3 or array.shape[2] <= 4))
         yield from to_images(array[None] if single else array, any_size=True)

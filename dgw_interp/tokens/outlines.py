@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float, UInt8
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import interpolate, max_pool2d, pad
+from torch.nn.functional import adaptive_max_pool2d, interpolate, max_pool2d, pad
 
 from dgw_interp.errors import DGWError
 from dgw_interp.messages import note, unsaid
@@ -71,8 +71,9 @@ def stretched(image: UInt8[np.ndarray, "3 height width"], size: tuple[int, ...])
 def outlined(odds: Planes, read: Planes, image: UInt8[np.ndarray, "3 height width"]) -> Planes:
     """Masks of the image's size, which pass 1/2 where the log-odds pass 0, with edges on its own.
 
-    `read` holds the cells that each head reads. A mask is 0 in any that is not next to one of them.
-    As in the gate itself, the best three cells are always open.
+    `read` holds the cells that each head reads. A mask is 0 in any that is not next to one of them,
+    and one of them that is not next to the outline is shown as it is. As in the gate itself, the
+    best three cells are always open.
     """
     size = image.shape[1:]
     third = odds.flatten(1).topk(min(3, odds[0].numel())).values[:, -1, None, None]
@@ -85,9 +86,15 @@ def outlined(odds: Planes, read: Planes, image: UInt8[np.ndarray, "3 height widt
     for shape in later:
         masks = _spread(_enlarged(masks, shape), stretched(image, shape), _STEPS[:2], 2)
     masks = _enlarged(masks, size).sub_(0.5).mul_(_STEEP).add_(0.5).clamp_(0, 1)
-    near = max_pool2d((read > 0).float(), 3, stride=1, padding=1)
     # Outside those cells, bilinear weights of them add up to at most 3/4.
-    return masks.mul_(_enlarged(near, size).mul_(4).sub_(3).clamp_(0, 1))
+    masks.mul_(_enlarged(_near(read > 0), size).mul_(4).sub_(3).clamp_(0, 1))
+    missed = read * (1 - _near(adaptive_max_pool2d(masks, read.shape[1:]) > 0.5))
+    return masks.maximum(interpolate(missed[None], size, mode="nearest-exact")[0])
+
+
+def _near(cells: Tensor) -> Planes:
+    """1 in these cells and their neighbours."""
+    return max_pool2d(cells.float(), 3, stride=1, padding=1)
 
 
 def _enlarged(planes: Planes, size: tuple[int, ...]) -> Planes:

@@ -23,6 +23,10 @@ def discs(height, width):
     return image.astype(np.uint8), true, odds
 
 
+def cells(true):
+    return torch.tensor(pool(true[None], (8, 8))).float()
+
+
 def iou(mask, true):
     return (mask & true).sum() / (mask | true).sum()
 
@@ -30,7 +34,7 @@ def iou(mask, true):
 @pytest.mark.parametrize("size", [(96, 128), (420, 300)])
 def test_every_object_gets_its_own_edge(size):
     image, true, odds = discs(*size)
-    mask = outlined(odds, torch.ones(1, 8, 8), image)[0].numpy()
+    mask = outlined(odds, cells(true), image)[0].numpy()
     assert iou(enlarge(odds[0].numpy(), size) > 0, true) < 0.88
     assert iou(mask > 0.5, true) > 0.99
 
@@ -48,6 +52,14 @@ def test_nothing_is_outlined_away_from_the_cells_that_are_read(height, width, se
     assert mask[~near].max(initial=0) < 1e-5
 
 
+def test_a_cell_that_is_read_away_from_the_outline_is_shown_as_it_is():
+    image, true, odds = discs(96, 128)
+    read = cells(true)
+    read[0, 0, 7] = 0.6
+    mask = outlined(odds, read, image)[0].numpy()
+    assert mask[:12, 112:] == pytest.approx(0.6) and mask[12:36, 96:].max() == 0
+
+
 def test_a_doubtful_object_is_still_outlined_as_the_gate_still_reads_it():
     image, true, odds = discs(96, 96)
-    assert iou(outlined(odds / 2 - 9, torch.ones(1, 8, 8), image)[0].numpy() > 0.5, true) > 0.5
+    assert iou(outlined(odds / 2 - 9, cells(true), image)[0].numpy() > 0.5, true) > 0.5

@@ -36,8 +36,8 @@ _SPATIAL_NOTE = (
 )
 _OUTLINE_NOTE = (
     "Each mask is an outline of the cells that its branch reads: the same gate on a finer grid, "
-    "with edges that follow colour. Veiled parts are not pooled, but can reach the other cells "
-    "through the backbone's attention."
+    "with edges that follow colour. Veiled parts more than a cell from it are not pooled, but can "
+    "reach the other cells through the backbone's attention."
 )
 MOST_OUTLINED = 200
 """The most images whose outlines face the checks."""
@@ -338,7 +338,8 @@ def masks(
         raise DGWError(f"{subject.name} has {count} slot(s). Give --slots from 1 to {count}.")
     maps = attention_maps(subject, split.images)
     check = partial(check_maps, subject, checks=checks, seed=seed, sample=sample, attention=True)
-    outlined = min(len(split), MOST_OUTLINED) if has_outlines(subject) and not cells else 0
+    sharp = has_outlines(subject) and not cells and len(subject.fixed_masks) < len(maps)
+    outlined = min(len(split), MOST_OUTLINED) if sharp else 0
     if outlined and checks:
         rows = sampled(len(split), outlined, seed)
         found = check(split.take(rows), outline_maps, cells={b: maps[b][rows] for b in maps})

@@ -14,7 +14,7 @@ from dgw_interp import files, outputs
 from dgw_interp.analysis.inputs import split_for
 from dgw_interp.analysis.maps.checks.finding import Maps
 from dgw_interp.data.split import Images, Split
-from dgw_interp.errors import DGWError
+from dgw_interp.errors import DGWError, warn
 from dgw_interp.messages import counted
 from dgw_interp.models.base import Subject
 from dgw_interp.models.outlining import outlines, require_outlines
@@ -68,6 +68,8 @@ def save_outlines(model: Model, data: Any, folder: str | Path) -> list[Path]:
     paths = [top / name for name in _names(split)]
     if other := next((path for path in paths if path.exists() and not _is_outline(path)), None):
         raise DGWError(f"{other} exists and is not an outline. Choose another folder for them.")
+    if why := subject.fixed_masks.get("intrinsic"):
+        warn(f"Every outline of {subject.name} is white all over, since {why}.")
     masks = counted(outlines(subject, _originals(split), ["intrinsic"]), len(split), "Outlining")
     return [files.write(path, _png(mask[0])) for path, mask in zip(paths, masks, strict=True)]
 

@@ -46,9 +46,11 @@ def test_every_kind_of_input_gives_the_same_outlines(model, data, tmp_path):
     tensor = model.outline(torch.tensor(images) / 255)
     assert torch.is_tensor(tensor) and tensor.numpy() == pytest.approx(wanted, abs=1e-3)
     split, files = data.test.take(np.arange(2)), [picture(images[0]), tmp_path / "b.png"]
-    for given in (images.transpose(0, 2, 3, 1), [*images], split, files):
+    for given in (images.transpose(0, 2, 3, 1), iter(images), split, files):
         assert model.outline(given) == pytest.approx(wanted, abs=1e-3)
     assert model.outline(images[0]) == pytest.approx(wanted[:1], abs=1e-3)
+    grey = images[0, 0]
+    assert model.outline(grey[..., None]) == pytest.approx(model.outline(grey), abs=1e-3)
     assert (model.outline(images, "bias") * wanted).mean() < 0.5 * wanted.mean()
 
 
@@ -70,6 +72,7 @@ def test_what_cannot_be_outlined_is_refused(model, data):
         (lambda: dgw.wrap(torch.nn.Flatten()).outline(images), "--tokens patch"),
         (lambda: model.outline(images / 100 - 1), "before any normalisation"),
         (lambda: model.outline(images, "object"), "intrinsic or bias"),
+        (lambda: model.outline(np.zeros((30, 40, 4), np.uint8)), "1 or 3 channels"),
         (lambda: model.outline([]), "no images"),
         (lambda: model.outline(["absent.png"]), "Cannot read absent.png"),
     ]:
@@ -132,8 +135,7 @@ def test_the_command_writes_a_file_of_each_images_size_and_name(model, data, cli
     for (name, size), image in zip(sizes.items(), data.test.images, strict=False):
         (tmp_path / "photos/test" / name).parent.mkdir(parents=True, exist_ok=True)
         picture(image, size).save(tmp_path / "photos/test" / name)
-    command = ["masks", "--ckpt", model.file, "--data", "photos", "--image-size", SIDE]
-    command += ["--by", "slot", "--outlines"]
+    command = ["masks", "--ckpt", model.file, "--data", "photos", "--by", "slot", "--outlines"]
     written = cli(*command, "sharp", "--json").json["files"]
     names = ["sharp/test/0/a.png", "sharp/test/0/a-2.png", "sharp/test/1/b c.png"]
     assert written[-3:] == names
