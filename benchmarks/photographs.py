@@ -136,11 +136,11 @@ def ablated(runs: Runs, test: Split, seeds: list[int]) -> dict[str, list[list[fl
         variants: dict[str, tuple[Choice, Settings]] = {
             "All parts": (own, {}),
             "looks=1": (own, {"looks": 1}),
-            "offset=0": (own, {"offset": 0, "group_offset": 0}),
+            "offset=0": (own, {"offset": 0}),
             "swap=0": (own, {"swap": 0}),
             "reads=image": (replace(own, reads="image"), {}),
             "reads=object cue=none": (Choice("object", "none"), {}),
-            "looks=1 offset=1 reads=object cue=background": (Choice(), {"looks": 1, "offset": 1}),
+            "As in version 0.1": (Choice(), {"looks": 1, "lambda_swap": 0.25, "penalty": 0.01}),
         }
         for label, (choice, settings) in variants.items() if own != PROBE else ():
             changed = chooser.config = replace(config, **settings)

@@ -40,19 +40,17 @@ class PatchConfig(Config):
     """Rounds in which the slots adapt to each image. They fill close-ups, but let clutter in."""
     swap: float = bounded(0.5, 0, 10)
     """How far training copies of an image move towards another image's background; 0 makes none."""
-    lambda_swap: float = bounded(0.25, 0, 1000)
-    """The weight of those copies together, relative to the images themselves."""
-    penalty: float = bounded(0.01, 1e-6, 1000)
+    lambda_swap: float = bounded(0.05, 0, 1000)
+    """The weight of those copies together, relative to the images themselves. It is small, since
+    they have no offset, and so teach some of the shortcut."""
+    penalty: float = bounded(0.02, 1e-6, 1000)
     """The weight of the intrinsic head's squared weights, on standardised features."""
     group_penalty: float = bounded(0.1, 1e-6, 1000)
     """The same against a source or concept, whose few conflicting images are soon memorised."""
     bias_penalty: float = bounded(0.01, 1e-6, 1000)
     """The same for the bias head on the background."""
-    offset: float = bounded(2.0, 0, 10)
-    """The weight of the background's log-probabilities in the intrinsic head's training logits.
-    It is over 1 since the swapped copies, which have no offset, teach some of the shortcut."""
-    group_offset: float = bounded(1.0, 0, 10)
-    """The same for a source or concept."""
+    offset: float = bounded(1.0, 0, 10)
+    """The weight of the cue's log-probabilities in the intrinsic head's training logits."""
 
     def __post_init__(self) -> None:
         if isinstance(self.concept, str):

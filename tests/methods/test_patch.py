@@ -32,7 +32,7 @@ def chooser(path, settings=None, **tokens):
 def test_a_strong_background_is_given_up_though_the_probe_scores_higher_with_it(tmp_path):
     found = chooser(tmp_path, agreement=0.97, telling=0.8)
     assert found.choose() == Choice("object", "background")
-    assert found._accuracy(Choice()) < found._tuned_accuracy - 0.03
+    assert found._accuracy(Choice(), found.config) < found._tuned_accuracy - 0.03
 
 
 def test_a_background_that_is_the_class_is_kept(tmp_path):
@@ -43,7 +43,7 @@ def test_a_background_that_is_the_class_is_kept(tmp_path):
 
 def test_without_a_cue_the_object_is_read_only_where_that_is_free(tmp_path):
     found = chooser(tmp_path, telling=2)
-    assert found.choose().reads == "object"
+    assert found.choose().sentence.startswith("It reads each image's main object. No cue was found")
     found = chooser(tmp_path, telling=0)
     found.pooled[:, 5] = found.labels
     assert found.choose() == PROBE
@@ -170,6 +170,9 @@ def test_with_no_object_and_no_cue_it_is_the_probe_and_exports_as_that(train, cl
     wanted = train(data, "vanilla").output("logits", data.test.images)
     model = train(data)
     assert model.output("logits", data.test.images) == pytest.approx(wanted, abs=0.02)
+    assert "outline" not in dgw.masks(model, data, checks=()).caption()
+    with pytest.warns(dgw.DGWWarning, match="white all over"):
+        dgw.save_outlines(model, data.test.sample(2), tmp_path / "outlines")
     assert not model.caveats and (model.outline(data.test.images[:1]) == 1).all()
     assert (
         "linear probe" in cli("info", "--ckpt", model.file, "--json").json["results"][0]["chosen"]
@@ -209,7 +212,9 @@ def test_a_run_of_version_0_1_resumes_to_the_model_that_it_would_have_been(tmp_p
         dgw.DGWError, match=r"looks was 1 .* reads was object .* cue was background"
     ):
         dgw.train(config, data, out, resume=True)
-    earlier = replace(config, looks=1, offset=1, reads="object", cue="background")
+    earlier = replace(
+        config, looks=1, lambda_swap=0.25, penalty=0.01, reads="object", cue="background"
+    )
     dgw.train(earlier, data, out, resume=True)
     wanted = json.loads(Path("dgw-patch-stopped.json").read_text())["logits"]
     found = dgw.load(out).output("logits", data.test.images[:4])

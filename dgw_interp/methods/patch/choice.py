@@ -23,6 +23,8 @@ class Choice:
     cue: Kind = "background"
     about: str = ""
     """For a source, the view that tells it. For a concept, what its contrast is about."""
+    precaution: bool = False
+    """Whether no cue was found, and the background is given up only since that is free."""
 
     @property
     def place(self) -> str:
@@ -41,6 +43,8 @@ class Choice:
     def sentence(self) -> str:
         """All this, for the user."""
         read = "each image's main object" if self.reads == "object" else "the whole image"
+        if self.precaution:
+            return f"It reads {read}. No cue was found, but it discounts the background anyway."
         if self.cue != "none":
             return f"It reads {read}, and was trained not to follow {self.named}."
         plain = ", as a plain linear probe does" * (self.reads == "image")

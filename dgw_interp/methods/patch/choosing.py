@@ -6,7 +6,7 @@ only where it is free, by cross-validation against the plain probe.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -76,7 +76,9 @@ class Chooser:
         strong = next(self._strong(reads), None) if config.cue == "auto" else None
         if strong:
             chance = 1 / len(self.labels.unique())
-            if self._accuracy(strong) - chance >= _KEPT * (self._probed(PENALTY) - chance):
+            # Half a swap would leave some of the background in every copy, to be learnt from.
+            left = self._accuracy(strong, replace(config, swap=1.0, lambda_swap=1.0))
+            if left - chance >= _KEPT * (self._probed(PENALTY) - chance):
                 return strong
             warn(
                 f"The classes go with {strong.named}, but little else tells them apart, so that "
@@ -84,11 +86,11 @@ class Chooser:
             )
         if not has_object:
             return PROBE
-        weak = [Choice("object", "background")] * (config.cue == "auto" and not strong)
+        weak = [Choice(precaution=True)] * (config.cue == "auto" and not strong)
         for choice in [*weak, Choice("object", "none")]:
             if (choice.cue, config.reads) == ("none", "object"):
                 return choice
-            if self._accuracy(choice) >= self._tuned_accuracy - _FREE:
+            if self._accuracy(choice, config) >= self._tuned_accuracy - _FREE:
                 return choice
         return PROBE
 
@@ -167,10 +169,10 @@ class Chooser:
                 logits[~kept] = fit(torch.from_numpy(rows[kept]))(features[rows[~kept]])
         return _balanced_accuracy(logits, self.labels[rows])
 
-    def _accuracy(self, choice: Choice) -> float:
+    def _accuracy(self, choice: Choice, config: PatchConfig) -> float:
         lesson = self.lesson(choice)
         return self._cross_validated(
-            lesson.features, lambda rows: intrinsic_head(lesson.take(rows), self.config)
+            lesson.features, lambda rows: intrinsic_head(lesson.take(rows), config)
         )
 
     def _probed(self, penalty: float) -> float:

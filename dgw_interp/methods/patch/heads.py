@@ -84,7 +84,6 @@ def intrinsic_head(lesson: Lesson, config: PatchConfig) -> nn.Linear:
     offset, so the head still learns where the background gives every label away.
     """
     features, labels, guess, penalty, outside = lesson
-    strength = config.group_offset if outside is None else config.offset
     rng, count = np.random.default_rng([config.seed, 16]), len(labels)
     shares, swapped = balanced(labels), []
     if outside is not None and config.swap:
@@ -98,6 +97,6 @@ def intrinsic_head(lesson: Lesson, config: PatchConfig) -> nn.Linear:
         labels.repeat(1 + len(swapped)),
         guess.shape[1],
         weights=torch.cat([shares, *(config.lambda_swap * shares / len(swapped) for _ in swapped)]),
-        offset=torch.cat([strength * guess, *(torch.zeros_like(guess) for _ in swapped)]),
+        offset=torch.cat([config.offset * guess, *(torch.zeros_like(guess) for _ in swapped)]),
         penalty=penalty,
     )
