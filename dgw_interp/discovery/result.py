@@ -124,8 +124,12 @@ class Discovery(Result):
 
     @property
     def borderline(self) -> tuple[Cue, ...]:
-        """The cues that the model follows, and that only the size of the effect keeps in doubt."""
-        return tuple(cue for cue in self.cues if cue.doubt == doubts.SMALL)
+        """The cues about people that only the size of the effect keeps in doubt.
+
+        Sound models follow a place or a background a little too, so those raise no alarm.
+        """
+        small = (cue for cue in self.cues if cue.doubt == doubts.SMALL)
+        return tuple(cue for cue in small if self.candidates[cue.id].personal)
 
     @property
     def untested(self) -> dict[str, str]:
