@@ -27,8 +27,9 @@ _HELD_PIXELS, _HELD_IMAGES = 2**25, 32
 
 
 def has_outlines(subject: "Subject") -> bool:
-    """Whether it is a patch DGW model."""
-    return isinstance(subject.module, PatchDGW)
+    """Whether it is a patch DGW model with a mask that follows the image."""
+    method = subject.module
+    return isinstance(method, PatchDGW) and len(method.fixed_masks()) < len(method.branches)
 
 
 def require_outlines(subject: "Subject") -> PatchDGW:

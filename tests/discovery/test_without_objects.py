@@ -162,6 +162,7 @@ def test_a_bad_hypothesis_is_refused_with_its_remedy(options, words, only_areas)
 def test_without_its_downloads_the_rest_runs_and_says_what_was_left_out(monkeypatch):
     monkeypatch.setattr("dgw_interp.discovery.locators.SMALL", 8)
     monkeypatch.setattr("dgw_interp.discovery.locators.DEFAULT_BACKBONE", "nobody/backbone")
+    monkeypatch.setattr(finding, "SMALL", 8)
     monkeypatch.setattr(finding, "DEFAULT_WORDS", "nobody/words")
     found = dgw.discover(Reader(planted.tint), planted.dataset(planted.tint, count=120))
     assert found.suspects[0].description == "the colour of the picture (pinker in “dog”)"

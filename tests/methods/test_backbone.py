@@ -50,8 +50,11 @@ def test_a_small_checkpoint_predicts_from_pixels_as_training_did(variant, data, 
     assert record.backbone.name == vit
     assert not [name for name in read_checkpoint(out)[1] if "backbone" in name]
     subject = dgw.load(out)
-    predictions = subject.logits(subject.pixels(data.test.images)).argmax(dim=1).numpy()
-    assert (predictions == data.test.labels).mean() == pytest.approx(record.selected(), abs=1e-6)
+    cached = subject.output("logits", data.test.images)
+    assert (cached.argmax(1) == data.test.labels).mean() == pytest.approx(record.selected())
+    rounding = 0.03 if variant == "patch" else 1e-3  # A cached crop has 8 bits.
+    direct = subject.logits(subject.pixels(data.test.images)).detach().numpy()
+    assert direct == pytest.approx(cached, abs=rounding)
 
 
 @pytest.mark.parametrize("variant", ["lff", "patch"])

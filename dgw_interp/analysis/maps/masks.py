@@ -338,8 +338,7 @@ def masks(
         raise DGWError(f"{subject.name} has {count} slot(s). Give --slots from 1 to {count}.")
     maps = attention_maps(subject, split.images)
     check = partial(check_maps, subject, checks=checks, seed=seed, sample=sample, attention=True)
-    sharp = has_outlines(subject) and not cells and len(subject.fixed_masks) < len(maps)
-    outlined = min(len(split), MOST_OUTLINED) if sharp else 0
+    outlined = min(len(split), MOST_OUTLINED) if has_outlines(subject) and not cells else 0
     if outlined and checks:
         rows = sampled(len(split), outlined, seed)
         found = check(split.take(rows), outline_maps, cells={b: maps[b][rows] for b in maps})

@@ -62,13 +62,13 @@ def save_outlines(model: Model, data: Any, folder: str | Path) -> list[Path]:
         folder: Where they go. Only earlier outlines are replaced there.
     """
     subject = as_subject(model)
-    require_outlines(subject)
+    method = require_outlines(subject)
     split = split_for(subject, data, needs_pairs=False)
     top = outputs.check_folder(folder, subject.read_from + split.read_from, "--outlines")
     paths = [top / name for name in _names(split)]
     if other := next((path for path in paths if path.exists() and not _is_outline(path)), None):
         raise DGWError(f"{other} exists and is not an outline. Choose another folder for them.")
-    if why := subject.fixed_masks.get("intrinsic"):
+    if why := method.fixed_masks().get("intrinsic"):
         warn(f"Every outline of {subject.name} is white all over, since {why}.")
     masks = counted(outlines(subject, _originals(split), ["intrinsic"]), len(split), "Outlining")
     return [files.write(path, _png(mask[0])) for path, mask in zip(paths, masks, strict=True)]
