@@ -11,6 +11,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import adaptive_max_pool2d, interpolate, max_pool2d, pad
 
+from dgw_interp.data.read import images as image_files
 from dgw_interp.errors import DGWError
 from dgw_interp.messages import note, unsaid
 from dgw_interp.nn.backbones import Backbone, Pixels
@@ -64,8 +65,7 @@ def _resized(name: str, sha256: str, side: int, colours: Colours) -> Backbone | 
 def stretched(image: UInt8[np.ndarray, "3 height width"], size: tuple[int, ...]) -> np.ndarray:
     """An image at `size`, resized as image files are."""
     picture = Image.fromarray(np.ascontiguousarray(image.transpose(1, 2, 0)))
-    resized = picture.resize((size[1], size[0]), Image.Resampling.BILINEAR)
-    return np.array(resized).transpose(2, 0, 1)
+    return np.array(image_files.stretched(picture, (size[0], size[1])))
 
 
 def outlined(odds: Planes, read: Planes, image: UInt8[np.ndarray, "3 height width"]) -> Planes:
